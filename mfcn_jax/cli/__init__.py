@@ -1,0 +1,1 @@
+"""The `mfcn` command. One file a command: parse, call, print."""

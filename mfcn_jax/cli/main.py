@@ -1,0 +1,49 @@
+"""The entry point. Commands import what they need when they run, so that `--help` is quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from mfcn_jax import __version__
+from mfcn_jax.cli import train
+from mfcn_jax.errors import InputError
+from mfcn_jax.terminal import notice
+
+app = typer.Typer(
+    help="Find spliced regions in photos.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (train.train,):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mfcn-jax {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    # XLA logs harmless remarks, such as on its cache, as errors. Its faults arrive as exceptions.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def main() -> None:
+    try:
+        app(prog_name="mfcn")
+    except InputError as error:
+        notice(f"mfcn: {error}")
+        sys.exit(2)
+    except OSError as error:
+        notice(f"mfcn: {error.filename}: {error.strerror}" if error.filename else f"mfcn: {error}")
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Samples as TFDS records, and records as batches."""

@@ -1,0 +1,77 @@
+"""Writing forged images to disk, with the code that forges them during training."""
+
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from mfcn_jax.data.windows import photo_window
+from mfcn_jax.errors import InputError
+from mfcn_jax.files.datasets import MANIFEST
+from mfcn_jax.files.images import read_image, stem
+from mfcn_jax.files.manifests import write_manifest
+from mfcn_jax.files.output import output_folder, write_png
+from mfcn_jax.files.parallel import attempt_each
+from mfcn_jax.files.samples import Dataset, Excluded, Sample
+from mfcn_jax.ops.augmentation import Batch, augment
+from mfcn_jax.ops.forging import KINDS
+from mfcn_jax.ops.perturbations import window_size
+from mfcn_jax.ops.runtime import jit
+from mfcn_jax.ops.settings import Forge, Perturb
+from mfcn_jax.terminal import track
+
+
+def write_forged(
+    photos: Dataset,
+    out: Path,
+    count: int,
+    size: int,
+    seed: int,
+    perturbing: Perturb,
+    forging: Forge,
+) -> Dataset:
+    """Write `count` squares with their masks and a manifest. PNG keeps their JPEG traces exact."""
+    if out.exists() and any(out.iterdir()):
+        raise InputError(f"{out} is not empty; choose another output folder")
+    order = np.random.default_rng(seed).permutation(len(photos))
+    # Hosts and donors come from the photos that decode, and no more are decoded than needed.
+    usable, excluded = [], []
+    for path, read in attempt_each(read_image, (photos[i].image for i in order)):
+        if isinstance(read, InputError):
+            excluded.append(Excluded(path, str(read)))
+            continue
+        usable.append(path)
+        if len(usable) == 2 * count:
+            break
+    if not usable:
+        raise InputError(f"{photos.path} has no usable photo: {excluded[0].reason}")
+    images, masks = (output_folder(output_folder(out) / name) for name in ("images", "masks"))
+    forge_batch = jit(partial(augment, crop=size, perturbing=perturbing, forging=forging))
+    window = window_size(size, perturbing)
+
+    def write(index: int) -> Sample:
+        rng = np.random.default_rng([seed, index])
+        host = index % len(usable)
+        donor = (host + rng.integers(1, max(2, len(usable)))) % len(usable)
+        pixels = [photo_window(usable[i], window, rng)[None] for i in (host, donor)]
+        batch = Batch(
+            pixels[0], np.zeros((1, window, window), np.uint8), pixels[1], np.ones(1, bool)
+        )
+        key = jax.random.key(rng.integers(2**31))
+        image, label, kind = (np.asarray(part)[0] for part in forge_batch(batch, key))
+        name, group = f"{index:06}.png", stem(usable[host])
+        write_png(images / name, image)
+        if not label.any():
+            return Sample(str(images / name), False, group=group)
+        write_png(masks / name, label > 0)
+        traits = {"kind": KINDS[kind]}
+        return Sample(str(images / name), True, str(masks / name), group=group, traits=traits)
+
+    samples = []
+    for _, sample in track(attempt_each(write, range(count)), "Forging", count):
+        if isinstance(sample, InputError):
+            raise sample
+        samples.append(sample)
+    write_manifest(out / MANIFEST, samples)
+    return Dataset(str(out), "manifest", samples, excluded)

@@ -1,0 +1,77 @@
+"""The endless stream of batches, a pure function of the seed and the step."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import grain
+import jax
+import numpy as np
+
+from mfcn_jax.data.records import Records
+from mfcn_jax.data.windows import labelled_window, photo_window
+from mfcn_jax.files.images import read_image
+from mfcn_jax.files.masks import read_mask
+from mfcn_jax.files.parallel import cores
+from mfcn_jax.files.samples import Sample
+from mfcn_jax.ops.augmentation import Batch
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Samples to train on, and their share of the stream. `forged` ones are untouched photos."""
+
+    records: Records
+    samples: list[Sample]
+    weight: float
+    forged: bool = False
+
+
+def examples(
+    sources: Sequence[Source], size: int, sides: tuple[int, ...], seed: int
+) -> grain.MapDataset:
+    """Single examples of `size` pixels a side. Each source is shuffled anew for every epoch."""
+    forging = any(source.forged for source in sources)
+
+    def example(drawn: tuple[int, Sample], rng: np.random.Generator) -> Batch:
+        source, sample = sources[drawn[0]], drawn[1]
+        record = source.records.read(sample)
+        if source.forged:
+            other = source.records.read(source.samples[rng.integers(len(source.samples))])
+            image, donor = (photo_window(photo["image"], size, rng) for photo in (record, other))
+            return Batch(image, np.zeros((size, size), np.uint8), donor, np.True_)
+        image = read_image(record["image"])
+        mask = (
+            read_mask(record["mask"], sample.rule)
+            if sample.mask
+            else np.zeros(image.shape[:2], bool)
+        )
+        image, label = labelled_window(image, mask, size, sides, rng)
+        return Batch(image, label, np.zeros_like(image) if forging else None, np.False_)
+
+    streams = [
+        grain.MapDataset.source([(index, s) for s in source.samples]).shuffle(seed).repeat()
+        for index, source in enumerate(sources)
+    ]
+    mixed = grain.MapDataset.mix(streams, [source.weight for source in sources])
+    return mixed.random_map(example, seed=seed)
+
+
+def batches(stream: grain.MapDataset, batch_size: int, start: int = 0) -> Any:
+    """An iterator of this host's part of every batch from step `start` on, read ahead in threads.
+
+    The whole batch is the same however many hosts share it. Close the iterator after use.
+    """
+    own = batch_size // jax.process_count()
+    offset = own * jax.process_index()
+
+    def batch(step: int) -> Batch:
+        first = step * batch_size + offset
+        return jax.tree.map(
+            lambda *parts: np.stack(parts), *(stream[first + i] for i in range(own))
+        )
+
+    threads = min(cores(), 16)
+    steps = grain.MapDataset.range(start, sys.maxsize // (2 * batch_size)).map(batch)
+    return iter(steps.to_iter_dataset(grain.ReadOptions(threads, 2 * threads)))

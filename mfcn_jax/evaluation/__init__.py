@@ -1,0 +1,1 @@
+"""Scores for any function from image to map."""

@@ -1,0 +1,70 @@
+"""Test-time perturbations, by the real JPEG codec and by SciPy."""
+
+import dataclasses
+import io
+import zlib
+
+import numpy as np
+from PIL import Image
+
+from mfcn_jax.errors import InputError, unknown
+from mfcn_jax.files.images import read_image
+
+# The range and the unit of each kind.
+_KINDS = {
+    "jpeg": (1, 100, "JPEG quality {:g}"),
+    "blur": (0, 50, "blur of sigma {:g} px"),
+    "noise": (-20, 100, "noise at SNR {:g} dB"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Perturbation:
+    """`jpeg` by quality, `blur` by sigma in pixels, or `noise` by signal-to-noise ratio in dB."""
+
+    kind: str
+    amount: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Perturbation":
+        """From `jpeg=70`, `blur=1.5` or `noise=20`."""
+        kind, _, value = (part.strip() for part in text.partition("="))
+        if kind not in _KINDS:
+            raise unknown("perturbation", kind, _KINDS)
+        low, high, _ = _KINDS[kind]
+        try:
+            amount = int(value) if kind == "jpeg" else float(value)
+        except ValueError:
+            amount = np.nan
+        if not low <= amount <= high:
+            number = "whole number" if kind == "jpeg" else "number"
+            raise InputError(f"{kind} takes a {number} from {low} to {high}, not {value!r}")
+        return cls(kind, amount)
+
+    def __str__(self) -> str:
+        return _KINDS[self.kind][2].format(self.amount)
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        """uint8 (H, W, 3) to the same. An image always gets the same noise."""
+        if self.kind == "jpeg":
+            return read_image(encode_jpeg(image, int(self.amount)))
+        if self.kind == "blur":
+            from scipy.ndimage import gaussian_filter
+
+            values = gaussian_filter(image, self.amount, output=np.float32, axes=(0, 1))
+        else:
+            power = np.square(image, dtype=np.float32).mean(dtype=float)
+            rng = np.random.default_rng(zlib.crc32(image.tobytes()))
+            values = rng.standard_normal(image.shape, np.float32)
+            values *= np.sqrt(power / 10 ** (self.amount / 10))
+            values += image
+        return np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8)
+
+
+def encode_jpeg(image: np.ndarray, quality: int) -> bytes:
+    """The JPEG file, with 4:2:0 chroma, that Pillow writes for uint8 (H, W, 3)."""
+    if max(image.shape) > 65500:
+        raise InputError("JPEG holds no image with a side over 65,500 pixels")
+    file = io.BytesIO()
+    Image.fromarray(image).save(file, "JPEG", quality=quality)
+    return file.getvalue()

@@ -1,0 +1,1 @@
+"""Images, masks and dataset layouts as people have them."""

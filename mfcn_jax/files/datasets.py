@@ -1,0 +1,96 @@
+"""The one function that turns a path into samples."""
+
+import dataclasses
+import os
+
+from mfcn_jax.errors import InputError, unknown
+from mfcn_jax.files.casia import read_casia
+from mfcn_jax.files.folders import list_images
+from mfcn_jax.files.images import Path
+from mfcn_jax.files.layouts import read_carvalho, read_columbia, read_nimble, read_plain
+from mfcn_jax.files.manifests import read_manifest
+from mfcn_jax.files.samples import Dataset, Excluded, Sample
+
+MANIFEST = "manifest.csv"
+_NO_MASK = "the image has no mask"
+
+
+def open_dataset(path: Path | Dataset, *, masks: bool = True) -> Dataset:
+    """List a dataset's folder or a manifest. The layout is recognised.
+
+    In a folder, every header is checked now. The files that a manifest lists, which may be
+    millions, are checked when they are read.
+
+    Args:
+        path: `PATH#VALUE` keeps the samples with that trait, such as `NC2016#Nimble-SCI`.
+            A dataset that is already open is returned as it is.
+        masks: whether a tampered image needs a usable mask.
+    """
+    if isinstance(path, Dataset):
+        return path
+    whole = root = os.path.abspath(path)
+    subset = ""
+    if not os.path.exists(root) and "#" in os.path.basename(root):
+        root, _, subset = root.rpartition("#")
+    if not os.path.exists(root):
+        raise InputError(f"{os.fspath(path)} does not exist")
+    dataset = _list(root)
+    samples, excluded = _select(dataset.samples, subset), list(dataset.excluded)
+    if masks:
+        named = {entry.path for entry in excluded}
+        unmasked = (s.image for s in samples if s.tampered and not s.mask and s.image not in named)
+        excluded += [Excluded(image, _NO_MASK) for image in unmasked]
+        samples = [sample for sample in samples if sample.mask or not sample.tampered]
+    else:
+        samples = [sample._replace(mask=None) for sample in samples]
+        excluded = [] if os.path.isdir(dataset.path) else excluded
+    if os.path.isdir(dataset.path):
+        samples = [sample for sample in samples if _passes(sample, excluded)]
+    if not samples:
+        why = f" ({excluded[0].path}: {excluded[0].reason})" if excluded else ""
+        raise InputError(f"{os.fspath(path)} has no usable image{why}")
+    return dataclasses.replace(dataset, path=whole, samples=samples, excluded=excluded)
+
+
+def open_photos(path: Path) -> Dataset:
+    """Every image under a folder, as untouched photos."""
+    root = os.path.abspath(path)
+    if not os.path.isdir(root):
+        raise InputError(f"{os.fspath(path)} is not a folder")
+    if not (images := list_images(root)):
+        raise InputError(f"{os.fspath(path)} holds no image")
+    return Dataset(root, "photos", [Sample(image, False) for image in images])
+
+
+def _list(root: str) -> Dataset:
+    if not os.path.isdir(root):
+        return read_manifest(root)
+    if os.path.isfile(manifest := os.path.join(root, MANIFEST)):
+        return read_manifest(manifest)
+    for reader in read_casia, read_columbia, read_nimble, read_carvalho, read_plain:
+        if (dataset := reader(root)) is not None:
+            return dataset
+    raise InputError(
+        f"{root} has no known layout: expected images/ with masks/, tampered/ and authentic/, "
+        "CASIA, Columbia, Carvalho or Nimble 2016, or a manifest file"
+    )
+
+
+def _select(samples: list[Sample], subset: str) -> list[Sample]:
+    if not subset:
+        return samples
+    traits = {value: name for sample in samples for name, value in sample.traits.items()}
+    if subset not in traits:
+        raise unknown("subset", subset, traits) if traits else InputError("the set has no subsets")
+    # An authentic image has no kind or shape, and so belongs with each of them.
+    name = traits[subset]
+    return [s for s in samples if s.traits.get(name, None if s.tampered else subset) == subset]
+
+
+def _passes(sample: Sample, excluded: list[Excluded]) -> bool:
+    try:
+        sample.check()
+    except InputError as error:
+        excluded.append(Excluded(sample.image, str(error)))
+        return False
+    return True

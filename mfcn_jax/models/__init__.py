@@ -1,0 +1,1 @@
+"""The networks, their ImageNet weights and the model file."""

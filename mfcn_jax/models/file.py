@@ -1,0 +1,87 @@
+"""The model file: safetensors arrays, with one JSON object in the metadata."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from mfcn_jax.errors import InputError, check_format
+from mfcn_jax.evaluation.verdict import Verdict
+from mfcn_jax.files.output import write_bytes
+from mfcn_jax.models.network import MFCN
+from mfcn_jax.models.weights import named_variables
+
+FORMAT = 1
+MODEL_FILE = "model.safetensors"
+SHIPPED = Path(__file__).with_name("shipped.safetensors")
+
+
+def model_path(model: str | os.PathLike[str] | None) -> Path:
+    """The file for a model file, a run folder, or None for the shipped model."""
+    path = SHIPPED if model is None else Path(model)
+    if path.is_dir() and not (path := path / MODEL_FILE).exists():
+        raise InputError(f"{path.parent} has no {MODEL_FILE}; it is not a finished run")
+    if not path.exists():
+        raise InputError(f"the model {path} does not exist")
+    return path
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """A trained network and all that is needed to use it as it was trained.
+
+    Attributes:
+        sides: the limits of the longer side at which images are analysed; none for full size.
+        threshold, edge_threshold: the network's outputs that the maps show as 0.5.
+        verdicts: the rule for each method, where one was fitted.
+    """
+
+    network: MFCN = dataclasses.field(repr=False)
+    sides: tuple[int, ...] = ()
+    threshold: float = 0.5
+    edge_threshold: float = 0.5
+    verdicts: dict[str, Verdict] = dataclasses.field(default_factory=dict)
+
+    def save(self, path: Path, float16: bool = False) -> None:
+        """Write the file. `float16` halves it by rounding the convolution kernels."""
+        network = self.network
+        header = {
+            "format": FORMAT,
+            "encoder": network.encoder_name,
+            "edge": len(network.branches) == 2,
+            "preprocessing": {"mean": network.mean, "std": network.std, "sides": self.sides},
+            "thresholds": {"surface": self.threshold, "edge": self.edge_threshold},
+            "verdicts": {name: dataclasses.asdict(rule) for name, rule in self.verdicts.items()},
+        }
+        arrays = {
+            name: np.ascontiguousarray(
+                v[...], "f2" if float16 and name.endswith("kernel") else "f4"
+            )
+            for name, v in named_variables(network).items()
+        }
+        write_bytes(path, save(arrays, {"mfcn": json.dumps(header)}))
+
+    @classmethod
+    def load(cls, model: str | os.PathLike[str] | None = None) -> "Model":
+        path = model_path(model)
+        try:
+            with safe_open(path, "numpy") as file:
+                header = json.loads(file.metadata()["mfcn"])
+                check_format(path, header["format"], FORMAT)
+                network = MFCN(header["encoder"], edge=header["edge"], seed=None)
+                for name, variable in named_variables(network).items():
+                    array = file.get_tensor(name).astype(np.float32, copy=False)
+                    if array.shape != variable.shape or not np.isfinite(array).all():
+                        raise InputError(f"{path} is damaged in the array {name}")
+                    variable.set_value(array)
+            preprocessing, thresholds = header["preprocessing"], header["thresholds"]
+            network.mean, network.std = tuple(preprocessing["mean"]), tuple(preprocessing["std"])
+            verdicts = {name: Verdict(**rule) for name, rule in header["verdicts"].items()}
+            sides = tuple(preprocessing["sides"])
+            return cls(network, sides, thresholds["surface"], thresholds["edge"], verdicts)
+        except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
+            raise InputError(f"{path} is damaged or is not an MFCN model file ({error})") from error

@@ -1,0 +1,65 @@
+"""The one convolution that every network calls.
+
+Accelerators run XLA's own. On CPU, the wide layers run as matrix products by Winograd's algorithm.
+The shapes alone choose the algorithm, so that runs repeat.
+"""
+
+import dataclasses
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mfcn_jax.ops.batching import on_each_device
+from mfcn_jax.ops.winograd import transform_kernel, winograd
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Transformed:
+    """A kernel in Winograd's domain, so that inference pays for the transform once."""
+
+    values: Array
+    tile: int = dataclasses.field(metadata={"static": True})
+
+
+def convolve(x: Array, kernel: Array | Transformed, stride: int = 1) -> Array:
+    """Cross-correlate (N, H, W, C) with an odd, square (r, r, C, K) kernel, zero-padded by r // 2.
+
+    Returns (N, ceil(H / stride), ceil(W / stride), K), in the dtype of `x`.
+    """
+    if isinstance(kernel, Transformed):
+        return on_each_device(partial(winograd, tile=kernel.tile), x, kernel.values)
+    return jax.lax.platform_dependent(
+        x,
+        kernel.astype(x.dtype),
+        cpu=partial(_convolve_on_cpu, stride=stride),
+        default=partial(convolve_with_xla, stride=stride),
+    )
+
+
+def convolve_with_xla(x: Array, kernel: Array, stride: int = 1) -> Array:
+    """`convolve` by XLA's own operation."""
+    padding = [(len(kernel) // 2,) * 2] * 2
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, dimension_numbers=layout)
+
+
+def prepare_for_cpu(kernel: Array, stride: int) -> Array | Transformed:
+    """The form in which `convolve` applies this kernel fastest on CPU."""
+    tile = {3: 4, 7: 2}.get(len(kernel))
+    # Few channels leave the transforms more work than they save, and they need float32.
+    if tile is None or stride > 1 or kernel.shape[2] < 64 or kernel.dtype != jnp.float32:
+        return kernel
+    return Transformed(transform_kernel(kernel, tile), tile)
+
+
+def _convolve_on_cpu(x: Array, kernel: Array, stride: int) -> Array:
+    if len(kernel) == 1:
+        x = x[:, ::stride, ::stride]
+        return (x.reshape(-1, x.shape[3]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
+    prepared = prepare_for_cpu(kernel, stride)
+    if isinstance(prepared, Transformed):
+        return convolve(x, prepared)
+    return convolve_with_xla(x, kernel, stride)

@@ -1,0 +1,71 @@
+"""How programs are compiled, and how the process is set up to run them."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import platform
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+_CPU_OPTIONS = {
+    # Eigen's products and convolutions beat YNNPACK's at our shapes; its sums do not.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+    "xla_cpu_prefer_vector_width": 512,
+}
+# From glibc's malloc.h.
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = 1, -1, -4, -8
+
+
+def jit(function: Callable[..., Any], **arguments: Any) -> Any:
+    """`jax.jit` with the tuned compiler options."""
+    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=options, **arguments)
+
+
+def device_mesh(local: bool = False) -> jax.sharding.Mesh:
+    """One axis, over which batches are split: every device, or this host's alone."""
+    return jax.sharding.Mesh(np.array(jax.local_devices() if local else jax.devices()), ("batch",))
+
+
+@functools.cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks instead of returning them to the system.
+
+    On CPU, XLA allocates its scratch memory anew for every call, and faulting those pages in
+    takes a third of a train step. Only the main arena can keep blocks that large.
+    """
+    if libc := _glibc():
+        settings = {_M_ARENA_MAX: 1, _M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1, _M_MXFAST: 0}
+        for parameter, value in settings.items():
+            libc.mallopt(parameter, value)
+
+
+def release_freed_memory() -> None:
+    """Return what `keep_freed_memory` holds, so that holes in the heap do not add up."""
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
+@functools.cache
+def tune_process() -> None:
+    """Keep compiled programs on disk and, without an accelerator, keep freed memory for reuse.
+
+    The commands, `train` and `Localizer.load` call this. The memory setting only reaches threads
+    that start later, so a program that uses JAX before those should call it first.
+    """
+    plugins = any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))
+    if not plugins or os.environ.get("JAX_PLATFORMS") == "cpu":
+        keep_freed_memory()
+    if jax.config.jax_compilation_cache_dir is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "mfcn-jax" / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,0 +1,1 @@
+"""Pages, overlays and plots, from plain arrays and results."""

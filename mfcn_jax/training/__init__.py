@@ -1,0 +1,1 @@
+"""Recipes, the jitted step, the loop and its checkpoints."""

@@ -1,0 +1,50 @@
+"""The paper's loss, L_t = L_s + L_e, on logits (N, branches, H, W)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from mfcn_jax.ops.labels import PADDING, SPLICED, edge_label
+
+
+def targets_of(label: Array, edge: bool, edge_width: int) -> tuple[Array, Array]:
+    """bool targets (N, branches, H, W), and (N, 1, H, W) that is false on padding."""
+    targets = [label == SPLICED, edge_label(label, edge_width)] if edge else [label == SPLICED]
+    valid = (label != PADDING)[:, None]
+    return jnp.stack(targets, 1) & valid, valid
+
+
+def splice_loss(
+    logits: Array, targets: Array, valid: Array, weights: Array, dice: float = 0
+) -> Array:
+    """The sum over branches of the class-weighted cross-entropy, averaged over valid pixels.
+
+    Args:
+        weights: (branches, 2), for the negative and the positive class.
+        dice: the weight of the soft Dice loss, averaged over the images that have a target.
+    """
+    truth = targets.astype(jnp.float32)
+    weight = jnp.where(targets, weights[:, 1, None, None], weights[:, 0, None, None]) * valid
+    entropy = optax.sigmoid_binary_cross_entropy(logits, truth)
+    loss = (weight * entropy).sum() / jnp.maximum(valid.sum(dtype=jnp.float32), 1)
+    if dice:
+        p = jax.nn.sigmoid(logits) * valid
+        overlap, predicted, actual = (x.sum((2, 3)) for x in (p * truth, p, truth))
+        missed = (1 - 2 * overlap / (predicted + actual + 1)) * (actual > 0)
+        loss += dice * (missed.sum(0) / jnp.maximum((actual > 0).sum(0), 1)).sum()
+    return loss
+
+
+def median_frequency_weights(pixels: np.ndarray) -> np.ndarray:
+    """(branches, 2) from each image's count of each class, (images, branches, 2).
+
+    A class's frequency is its pixels over all pixels of the images in which it occurs, and its
+    weight is the median frequency over its own (Eigen and Fergus, 2015).
+    """
+    pixels = pixels.astype(float)
+    within = (pixels.sum(-1, keepdims=True) * (pixels > 0)).sum(0)
+    frequency = pixels.sum(0) / np.maximum(within, 1)
+    frequency[(frequency == 0).any(-1)] = 1  # With one class there is nothing to balance.
+    return (np.median(frequency, -1, keepdims=True) / frequency).astype(np.float32)

@@ -1,0 +1,41 @@
+"""A run's figures, as `metrics.jsonl` and as TensorBoard events."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.summary import scalar
+
+from mfcn_jax.files.output import write_text
+
+METRICS = "metrics.jsonl"
+
+
+class Metrics:
+    """Rows after step `start`, which a resumed run is about to repeat, are dropped."""
+
+    def __init__(self, folder: Path, start: int) -> None:
+        self._path = folder / METRICS
+        lines = self._path.read_text().splitlines(keepends=True) if self._path.exists() else []
+        kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= start]
+        write_text(self._path, "".join(kept))
+        # This writer has no thread of its own, so a full disk is an error here and not a hang.
+        self._events = EventsWriter(str(folder / "events"))
+        self._events.write_event(
+            Event(step=start + 1, session_log=SessionLog(status=SessionLog.START))
+        )
+
+    def write(self, step: int, values: dict[str, Any]) -> None:
+        with self._path.open("a") as file:
+            file.write(json.dumps({"step": step, **values}) + "\n")
+        for name, value in values.items():
+            if value is not None:
+                event = Event(wall_time=time.time(), step=step, summary=scalar(name, value))
+                self._events.write_event(event)
+        self._events.flush()
+
+    def close(self) -> None:
+        self._events.close()

@@ -1,0 +1,74 @@
+"""The folder of a run: one run at a time, of one recipe, on one set of data."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from mfcn_jax.errors import InputError, check_format
+from mfcn_jax.files.manifests import write_manifest
+from mfcn_jax.files.output import MARKER, write_json, write_text
+from mfcn_jax.training import hosts
+from mfcn_jax.training.recipe import Recipe
+from mfcn_jax.training.recipe_file import flatten
+from mfcn_jax.training.sources import TrainingData
+
+FORMAT = 1
+RECIPE, RUN, TRAIN, VALIDATION = "recipe.toml", "run.json", "train.csv", "validation.csv"
+_LOCK = ".lock"
+
+
+@contextlib.contextmanager
+def claim(folder: Path, recipe: Recipe) -> Iterator[None]:
+    """Hold `folder` for this recipe, or say why that would overwrite something."""
+    with contextlib.ExitStack() as stack:
+        if hosts.is_leader():
+            ours = any((folder / name).exists() for name in (RUN, _LOCK))
+            if folder.exists() and not ours and any(folder.iterdir()):
+                raise InputError(f"{folder} holds files but no run; choose another output folder")
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(FileLock(folder / _LOCK, timeout=0))
+            except Timeout:
+                raise InputError(f"another run is using {folder}") from None
+        if (folder / RUN).exists():
+            _check_recipe(folder, recipe)
+        yield
+
+
+def _check_recipe(folder: Path, recipe: Recipe) -> None:
+    _stored_data(folder)
+    stored = Recipe.load(folder / RECIPE)
+    if recipe.steps < stored.steps:
+        raise InputError(f"{folder} is a run of {stored.steps} steps, which can only be raised")
+    old, new = flatten(dataclasses.replace(stored, steps=recipe.steps)), flatten(recipe)
+    changed = [key for key in old if old[key] != new[key] and key not in recipe.idle_keys()]
+    if changed:
+        changes = ", ".join(f"{key} was {old[key]!r} and is now {new[key]!r}" for key in changed)
+        raise InputError(f"{folder} has another recipe ({changes}); choose another output folder")
+
+
+def _stored_data(folder: Path) -> object:
+    try:
+        run = json.loads((folder / RUN).read_bytes())
+        check_format(folder / RUN, run["format"], FORMAT)
+        return run["data"]
+    except (json.JSONDecodeError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / RUN} is damaged: {error}") from error
+
+
+def record(folder: Path, recipe: Recipe, data: TrainingData) -> None:
+    """Write what the run is made of, unless the folder's run was on other data."""
+    if (folder / RUN).exists() and _stored_data(folder) != data.identity:
+        raise InputError(f"{folder} is a run on other data; choose another output folder")
+    hosts.wait_for_all("checked")
+    if hosts.is_leader():
+        (folder / MARKER).touch()
+        write_text(folder / RECIPE, recipe.to_toml())
+        write_manifest(folder / TRAIN, (s for source in data.sources for s in source.samples))
+        write_manifest(folder / VALIDATION, data.validation)
+        excluded = [entry._asdict() for entry in data.excluded]
+        write_json(folder / RUN, {"format": FORMAT, "data": data.identity, "excluded": excluded})
