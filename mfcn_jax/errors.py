@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A file, folder or setting that cannot be used. The message names it and the cause."""
 
 
+class Unreadable(InputError):
+    """A file that is there but is damaged, too large or of no known format."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     """The error for a name that is not among `valid`, pointing to the nearest one."""
     nearest = difflib.get_close_matches(name, list(valid), n=1, cutoff=0)[0]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mfcn_jax import __version__
-from mfcn_jax.cli import train
+from mfcn_jax.cli import bench, compare, data, demo, drlbp, evaluate, locate, train
 from mfcn_jax.errors import InputError
 from mfcn_jax.terminal import notice
 
@@ -18,8 +18,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (train.train,):
+for command in (
+    demo.demo,
+    locate.locate,
+    train.train,
+    evaluate.evaluate,
+    compare.compare,
+    bench.bench,
+):
     app.command()(command)
+app.add_typer(data.app, name="data")
+app.add_typer(drlbp.app, name="drlbp")
 
 
 def _print_version(wanted: bool) -> None:

@@ -19,3 +19,10 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe. May be repeated."),
 ]
+Perturb = Annotated[
+    list[str] | None,
+    Option(
+        metavar="KIND=AMOUNT",
+        help="jpeg=QUALITY, blur=SIGMA in pixels, or noise=SNR in dB. May be repeated.",
+    ),
+]

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from typer import Exit
+
 from mfcn_jax.terminal import printable
 
 
@@ -14,3 +16,13 @@ def show(result: dict[str, Any], as_json: bool, lines: Iterable[str]) -> None:
         if as_json
         else "\n".join(map(printable, lines))
     )
+
+
+def finish(excluded: Iterable[Any]) -> None:
+    """Name what was left out, given as entries or as their JSON. Exit with 1 if any is unreadable."""
+    from mfcn_jax.files.samples import Excluded, report_exclusions
+
+    entries = [Excluded(**entry) if isinstance(entry, dict) else entry for entry in excluded]
+    report_exclusions(entries)
+    if any(entry.unreadable for entry in entries):
+        raise Exit(1)

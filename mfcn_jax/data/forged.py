@@ -39,14 +39,15 @@ def write_forged(
     usable, excluded = [], []
     for path, read in attempt_each(read_image, (photos[i].image for i in order)):
         if isinstance(read, InputError):
-            excluded.append(Excluded(path, str(read)))
+            excluded.append(Excluded.of(path, read))
             continue
         usable.append(path)
         if len(usable) == 2 * count:
             break
     if not usable:
         raise InputError(f"{photos.path} has no usable photo: {excluded[0].reason}")
-    images, masks = (output_folder(output_folder(out) / name) for name in ("images", "masks"))
+    images, masks = out / "images", output_folder(out / "masks")
+    images.mkdir()
     forge_batch = jit(partial(augment, crop=size, perturbing=perturbing, forging=forging))
     window = window_size(size, perturbing)
 

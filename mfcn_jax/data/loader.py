@@ -58,6 +58,11 @@ def examples(
     return mixed.random_map(example, seed=seed)
 
 
+def read_ahead() -> int:
+    """How many batches are read at once, each in a thread."""
+    return min(cores(), 16)
+
+
 def batches(stream: grain.MapDataset, batch_size: int, start: int = 0) -> Any:
     """An iterator of this host's part of every batch from step `start` on, read ahead in threads.
 
@@ -72,6 +77,5 @@ def batches(stream: grain.MapDataset, batch_size: int, start: int = 0) -> Any:
             lambda *parts: np.stack(parts), *(stream[first + i] for i in range(own))
         )
 
-    threads = min(cores(), 16)
     steps = grain.MapDataset.range(start, sys.maxsize // (2 * batch_size)).map(batch)
-    return iter(steps.to_iter_dataset(grain.ReadOptions(threads, 2 * threads)))
+    return iter(steps.to_iter_dataset(grain.ReadOptions(read_ahead(), read_ahead())))

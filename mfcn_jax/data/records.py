@@ -49,7 +49,7 @@ class MfcnSamples(tfds.core.GeneratorBasedBuilder):
         results = track(attempt_each(_checked_bytes, self._samples), "Preparing", count)
         for index, (sample, record) in enumerate(results):
             if isinstance(record, InputError):
-                unusable[str(index)] = str(record)
+                unusable[str(index)] = Excluded.of(sample.image, record)
                 record = {"image": b"", "mask": b""}
             for part in (
                 record["image"],
@@ -92,7 +92,9 @@ class Records:
 def _fingerprint(samples: list[Sample]) -> str:
     digest = hashlib.sha256()
     for sample in samples:
-        digest.update(ascii((sample.image, sample.mask, sample.rule, sample.group)).encode())
+        digest.update(
+            ascii((sample.tampered, sample.image, sample.mask, sample.rule, sample.group)).encode()
+        )
         for path in filter(None, (sample.image, sample.mask)):
             with contextlib.suppress(OSError, ValueError):
                 status = os.stat(path)
@@ -116,9 +118,9 @@ def _quiet() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def prepare(dataset: Dataset) -> Records:
-    """The records of a dataset, under `TFDS_DATA_DIR`. Several processes may call this at once."""
-    root = Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+def prepare(dataset: Dataset, root: Path | None = None) -> Records:
+    """The records of a dataset, by default under `TFDS_DATA_DIR`. Safe to call concurrently."""
+    root = root or Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
     fingerprint = _fingerprint(dataset.samples)
     folder = root / MfcnSamples.name / fingerprint
     folder.mkdir(parents=True, exist_ok=True)
@@ -133,7 +135,7 @@ def prepare(dataset: Dataset) -> Records:
             builder.download_and_prepare(download_config=options)
     unusable, samples = builder.info.metadata["unusable"], dataset.samples
     usable = {s.image: i for i, s in enumerate(samples) if str(i) not in unusable}
-    excluded = [Excluded(samples[int(i)].image, reason) for i, reason in unusable.items()]
+    excluded = [Excluded(*entry) for entry in unusable.values()]
     if not usable:
         raise InputError(f"{dataset.path} has no usable image: {excluded[0].reason}")
     kept = [samples[i] for i in usable.values()]

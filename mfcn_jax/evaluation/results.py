@@ -36,7 +36,7 @@ class Evaluation:
         samples, counts, excluded = [], [], []
         for sample, result in counted:
             if isinstance(result, InputError):
-                excluded.append(Excluded(sample.image, str(result)))
+                excluded.append(Excluded.of(sample.image, result))
             else:
                 samples.append(sample)
                 counts.append(result.astype(np.int32))

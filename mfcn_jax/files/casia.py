@@ -35,6 +35,11 @@ def read_casia(root: str) -> Dataset | None:
     return Dataset(root, f"CASIA v{version}", samples, excluded)
 
 
+def named_sources(image: str) -> list[str]:
+    """The groups of the two photos that a tampered image's name mentions."""
+    return re.findall(r"(?<=_)[a-z]{3}\d+", stem(image))
+
+
 def _id(path: str) -> str:
     return re.split(r"[_.]", bare_stem(path))[-1]
 

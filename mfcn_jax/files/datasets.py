@@ -15,7 +15,7 @@ MANIFEST = "manifest.csv"
 _NO_MASK = "the image has no mask"
 
 
-def open_dataset(path: Path | Dataset, *, masks: bool = True) -> Dataset:
+def open_dataset(path: Path | Dataset, *, masks: bool | None = True) -> Dataset:
     """List a dataset's folder or a manifest. The layout is recognised.
 
     In a folder, every header is checked now. The files that a manifest lists, which may be
@@ -24,7 +24,7 @@ def open_dataset(path: Path | Dataset, *, masks: bool = True) -> Dataset:
     Args:
         path: `PATH#VALUE` keeps the samples with that trait, such as `NC2016#Nimble-SCI`.
             A dataset that is already open is returned as it is.
-        masks: whether a tampered image needs a usable mask.
+        masks: whether a tampered image needs a usable mask. None: if any image has one.
     """
     if isinstance(path, Dataset):
         return path
@@ -36,7 +36,7 @@ def open_dataset(path: Path | Dataset, *, masks: bool = True) -> Dataset:
         raise InputError(f"{os.fspath(path)} does not exist")
     dataset = _list(root)
     samples, excluded = _select(dataset.samples, subset), list(dataset.excluded)
-    if masks:
+    if masks or (masks is None and any(sample.mask for sample in samples)):
         named = {entry.path for entry in excluded}
         unmasked = (s.image for s in samples if s.tampered and not s.mask and s.image not in named)
         excluded += [Excluded(image, _NO_MASK) for image in unmasked]
@@ -91,6 +91,6 @@ def _passes(sample: Sample, excluded: list[Excluded]) -> bool:
     try:
         sample.check()
     except InputError as error:
-        excluded.append(Excluded(sample.image, str(error)))
+        excluded.append(Excluded.of(sample.image, error))
         return False
     return True

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
+from mfcn_jax.errors import InputError
 from mfcn_jax.files.images import is_image_name, stem
 from mfcn_jax.files.output import MARKER
 from mfcn_jax.files.samples import Excluded
@@ -89,3 +90,21 @@ def pair(
         for path in paths
     ]
     return dict(sorted(pairs.items())), excluded
+
+
+def find_images(paths: Iterable[str]) -> tuple[list[str], int]:
+    """The files that are named and the images in the folders, once each; and how many others."""
+    found: dict[str, str] = {}
+    others = 0
+    for given in paths:
+        path = os.path.abspath(given)
+        files = images = [path]
+        if os.path.isdir(path):
+            files = list_files(path)
+            images = [file for file in files if is_image_name(os.path.basename(file))]
+        others += len(files) - len(images)
+        for image in images:
+            found.setdefault(os.path.realpath(image), image)
+    if not found:
+        raise InputError(f"there is no image to read; {others} other files were passed over")
+    return list(found.values()), others

@@ -10,14 +10,32 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from mfcn_jax.errors import InputError
+from mfcn_jax.errors import InputError, Unreadable
 
 Path = str | os.PathLike[str]
 ImageLike = Path | bytes | Image.Image | np.ndarray
 
 SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .mpo .png .tif .tiff .bmp .gif .webp .avif .heic .heif .hif "
-    ".jp2 .ppm .pgm".split()
+    [
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".mpo",
+        ".png",
+        ".tif",
+        ".tiff",
+        ".bmp",
+        ".gif",
+        ".webp",
+        ".avif",
+        ".heic",
+        ".heif",
+        ".hif",
+        ".jp2",
+        ".ppm",
+        ".pgm",
+    ]
 )
 # Naming the decoders keeps a disguised EPS file away from Ghostscript.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PPM")
@@ -48,12 +66,14 @@ def open_image(source: Path | bytes) -> Iterator[Image.Image]:
     except InputError:
         raise
     except Image.DecompressionBombError as error:
-        raise InputError(f"{name} is over the limit of 179 megapixels") from error
+        raise Unreadable(f"{name} is over the limit of 179 megapixels") from error
+    except FileNotFoundError as error:
+        raise InputError(f"{name} does not exist") from error
     except UnidentifiedImageError as error:
-        raise InputError(f"{name} is empty, damaged or not an image") from error
+        raise Unreadable(f"{name} is empty, damaged or not an image") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{name} cannot be read: {reason}") from error
+        raise Unreadable(f"{name} cannot be read: {reason}") from error
 
 
 def displayed_size(path: Path) -> tuple[int, int]:

@@ -5,7 +5,7 @@ import zipfile
 
 import numpy as np
 
-from mfcn_jax.errors import InputError
+from mfcn_jax.errors import InputError, Unreadable
 from mfcn_jax.files.images import open_image, read_image, upright
 
 WHITE = "white is tampered"
@@ -70,7 +70,7 @@ def read_map(path: str) -> np.ndarray:
             with np.load(path) as archive:
                 return to_levels(archive["map"].squeeze())
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise InputError(f"{path} holds no usable array 'map': {error}") from error
+            raise Unreadable(f"{path} holds no usable array 'map': {error}") from error
     with open_image(path) as image:
         if image.mode == "L":
             return np.asarray(upright(image))

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import csv
+import hashlib
 import io
 import json
 import os
@@ -49,6 +50,19 @@ def output_folder(path: Path, inputs: Iterable[str] = ()) -> Path:
     return path
 
 
+def sha256(path: str | Path) -> str:
+    """The digest by which a result names a file."""
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def refuse_foreign(folder: Path, ours: str, *names: str) -> None:
+    """Refuse to overwrite `names`, unless `ours` is there to show that this command wrote them."""
+    for name in () if (folder / ours).exists() else names:
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} is not this command's; choose another output folder")
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
@@ -80,6 +94,16 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
 
 
 FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+def short_names(paths: Sequence[str]) -> list[str]:
+    """A label for each path: its last part, or all of it where that would be ambiguous."""
+    if len(set(paths)) < len(paths):
+        raise InputError(f"a path is given twice among {', '.join(paths)}")
+    lasts = [os.path.basename(os.path.abspath(path)) for path in paths]
+    return [
+        last if lasts.count(last) == 1 else path for last, path in zip(lasts, paths, strict=True)
+    ]
 
 
 def unique_stems(paths: Sequence[str]) -> list[str]:

@@ -29,7 +29,7 @@ def attempt_each(
         try:
             return item, function(item)
         except InputError as error:
-            return item, InputError(str(error))  # Without the frames that hold its arrays.
+            return item, type(error)(str(error))  # Without the frames that hold its arrays.
 
     threads = threads or min(cores(), 16)
     pending: collections.deque[Future[tuple[T, R | InputError]]] = collections.deque()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mfcn_jax.errors import InputError
+from mfcn_jax.errors import InputError, Unreadable
 from mfcn_jax.files.images import displayed_size, read_image
 from mfcn_jax.files.masks import WHITE, read_mask
 from mfcn_jax.terminal import notice
@@ -60,10 +60,15 @@ def check_sizes(image: tuple[int, ...], other: tuple[int, ...], name: str) -> No
 
 
 class Excluded(NamedTuple):
-    """A file that was left out, and why."""
+    """A file that was left out, and why. One that is `unreadable` makes a command exit with 1."""
 
     path: str
     reason: str
+    unreadable: bool = False
+
+    @classmethod
+    def of(cls, path: str, error: InputError) -> "Excluded":
+        return cls(path, str(error), isinstance(error, Unreadable))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,13 +102,13 @@ class Dataset:
 def refuse_exclusions(excluded: list[Excluded]) -> None:
     """What `--strict` does."""
     if excluded:
-        path, reason = excluded[0]
+        path, reason, _ = excluded[0]
         raise InputError(f"strict mode allows no exclusion ({len(excluded)}): {path}: {reason}")
 
 
 def report_exclusions(excluded: list[Excluded]) -> None:
     """Name the first few on stderr. Results record them all."""
-    for path, reason in excluded[:10]:
+    for path, reason, _ in excluded[:10]:
         notice(f"Left out: {reason}" if reason.startswith(path) else f"Left out {path}: {reason}")
     if len(excluded) > 10:
         notice(f"Left out {len(excluded) - 10} more, which the JSON result lists")

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from mfcn_jax.files.images import stem
 from mfcn_jax.files.samples import Sample
 
+TRAIN, VALIDATION = "train.csv", "validation.csv"  # In a run's folder.
+
 
 def host_of(sample: Sample) -> str:
     """The name of the sample's host photo: its own, if the dataset does not say."""

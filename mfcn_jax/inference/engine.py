@@ -37,9 +37,9 @@ def default_dtype() -> str:
 class Engine:
     """A network with its batch norm folded and its weights on the devices."""
 
-    def __init__(self, network: MFCN, dtype: str | None = None) -> None:
+    def __init__(self, network: MFCN, dtype: str | None = None, devices: int | None = None) -> None:
         on_cpu = jax.default_backend() == "cpu"
-        self.mesh = device_mesh(local=True)
+        self.mesh = device_mesh(jax.local_devices()[:devices])
         self.branches = len(network.branches)
         self.batch_size = self.mesh.size * (1 if on_cpu else _ACCELERATOR_TILES)
         self._dtype = jnp.dtype(dtype or default_dtype()).name

@@ -1,6 +1,7 @@
 """The model file: safetensors arrays, with one JSON object in the metadata."""
 
 import dataclasses
+import functools
 import json
 import os
 from pathlib import Path
@@ -11,7 +12,7 @@ from safetensors.numpy import save
 
 from mfcn_jax.errors import InputError, check_format
 from mfcn_jax.evaluation.verdict import Verdict
-from mfcn_jax.files.output import write_bytes
+from mfcn_jax.files.output import sha256, write_bytes
 from mfcn_jax.models.network import MFCN
 from mfcn_jax.models.weights import named_variables
 
@@ -21,8 +22,8 @@ SHIPPED = Path(__file__).with_name("shipped.safetensors")
 
 
 def model_path(model: str | os.PathLike[str] | None) -> Path:
-    """The file for a model file, a run folder, or None for the shipped model."""
-    path = SHIPPED if model is None else Path(model)
+    """The file for a model file, a run folder, or the shipped model: None or "shipped"."""
+    path = SHIPPED if model is None or model == "shipped" else Path(model)
     if path.is_dir() and not (path := path / MODEL_FILE).exists():
         raise InputError(f"{path.parent} has no {MODEL_FILE}; it is not a finished run")
     if not path.exists():
@@ -45,6 +46,12 @@ class Model:
     threshold: float = 0.5
     edge_threshold: float = 0.5
     verdicts: dict[str, Verdict] = dataclasses.field(default_factory=dict)
+    path: Path | None = None
+
+    @functools.cached_property
+    def sha256(self) -> str | None:
+        """Of the file that the model was loaded from."""
+        return self.path and sha256(self.path)
 
     def save(self, path: Path, float16: bool = False) -> None:
         """Write the file. `float16` halves it by rounding the convolution kernels."""
@@ -82,6 +89,6 @@ class Model:
             network.mean, network.std = tuple(preprocessing["mean"]), tuple(preprocessing["std"])
             verdicts = {name: Verdict(**rule) for name, rule in header["verdicts"].items()}
             sides = tuple(preprocessing["sides"])
-            return cls(network, sides, thresholds["surface"], thresholds["edge"], verdicts)
+            return cls(network, sides, thresholds["surface"], thresholds["edge"], verdicts, path)
         except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
             raise InputError(f"{path} is damaged or is not an MFCN model file ({error})") from error

@@ -14,6 +14,8 @@ from jax import Array
 from mfcn_jax.ops.batching import on_each_device
 from mfcn_jax.ops.winograd import transform_kernel, winograd
 
+_xla = partial(jax.lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -41,9 +43,7 @@ def convolve(x: Array, kernel: Array | Transformed, stride: int = 1) -> Array:
 
 def convolve_with_xla(x: Array, kernel: Array, stride: int = 1) -> Array:
     """`convolve` by XLA's own operation."""
-    padding = [(len(kernel) // 2,) * 2] * 2
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, dimension_numbers=layout)
+    return _xla(x, kernel, (stride, stride), [(len(kernel) // 2,) * 2] * 2)
 
 
 def prepare_for_cpu(kernel: Array, stride: int) -> Array | Transformed:
@@ -62,4 +62,22 @@ def _convolve_on_cpu(x: Array, kernel: Array, stride: int) -> Array:
     prepared = prepare_for_cpu(kernel, stride)
     if isinstance(prepared, Transformed):
         return convolve(x, prepared)
-    return convolve_with_xla(x, kernel, stride)
+    return _plain(x, kernel, stride)
+
+
+def _plain_backward(stride: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    """XLA's two gradients, with their operands already in the layout of its fast CPU kernel.
+
+    Inside a loop XLA does not rearrange them itself, and runs code that is ten times slower.
+    """
+    (x, kernel), steps = saved, (stride, stride)
+    margin, spare = len(kernel) // 2, [(size - 1) % stride for size in x.shape[1:3]]
+    turned = kernel[::-1, ::-1].swapaxes(2, 3)
+    dx = _xla(dy, turned, (1, 1), [(margin, margin + n) for n in spare], lhs_dilation=steps)
+    padding = [(margin, margin - n) for n in spare]
+    dkernel = _xla(x.swapaxes(0, 3), dy.transpose(1, 2, 0, 3), (1, 1), padding, rhs_dilation=steps)
+    return dx, dkernel.transpose(1, 2, 0, 3)
+
+
+_plain = jax.custom_vjp(convolve_with_xla, nondiff_argnums=(2,))
+_plain.defvjp(lambda x, kernel, stride: (_plain(x, kernel, stride), (x, kernel)), _plain_backward)

@@ -5,7 +5,7 @@ import functools
 import importlib.util
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +27,9 @@ def jit(function: Callable[..., Any], **arguments: Any) -> Any:
     return jax.jit(function, compiler_options=options, **arguments)
 
 
-def device_mesh(local: bool = False) -> jax.sharding.Mesh:
-    """One axis, over which batches are split: every device, or this host's alone."""
-    return jax.sharding.Mesh(np.array(jax.local_devices() if local else jax.devices()), ("batch",))
+def device_mesh(devices: Sequence[Any]) -> jax.sharding.Mesh:
+    """One axis, over which batches are split."""
+    return jax.sharding.Mesh(np.array(devices), ("batch",))
 
 
 @functools.cache

@@ -111,11 +111,7 @@ def _check(recipe: Recipe, datasets: list[Dataset], photos: list[Dataset]) -> No
         raise InputError("there is nothing to train on: give --data, --photos or both")
     if recipe.forge != Forge() and not photos:
         raise InputError("the forge settings have no effect without --photos")
-    if recipe.batch_size % (parts := jax.device_count() * recipe.accumulate):
-        raise InputError(
-            f"batch_size {recipe.batch_size} is not a multiple of {parts}: "
-            f"{jax.device_count()} devices times accumulate {recipe.accumulate}"
-        )
+    recipe.check_devices(jax.device_count())
 
 
 def _first_state(trainer: Trainer, state: State, checkpoints: Checkpoints, stream: Any) -> State:

@@ -90,6 +90,14 @@ class Recipe:
                 raise InputError(f"{key} has no effect with {cause}")
         return recipe
 
+    def check_devices(self, devices: int) -> None:
+        """Refuse a batch that cannot be split evenly."""
+        if self.batch_size % (devices * self.accumulate):
+            raise InputError(
+                f"batch_size {self.batch_size} is not a multiple of {devices} devices "
+                f"times accumulate {self.accumulate}"
+            )
+
     def to_toml(self) -> str:
         """Every key that has an effect, so that the file means the same whatever defaults become."""
         idle = self.idle_keys()

@@ -11,13 +11,14 @@ from filelock import FileLock, Timeout
 from mfcn_jax.errors import InputError, check_format
 from mfcn_jax.files.manifests import write_manifest
 from mfcn_jax.files.output import MARKER, write_json, write_text
+from mfcn_jax.files.splits import TRAIN, VALIDATION
 from mfcn_jax.training import hosts
 from mfcn_jax.training.recipe import Recipe
 from mfcn_jax.training.recipe_file import flatten
 from mfcn_jax.training.sources import TrainingData
 
 FORMAT = 1
-RECIPE, RUN, TRAIN, VALIDATION = "recipe.toml", "run.json", "train.csv", "validation.csv"
+RECIPE, RUN = "recipe.toml", "run.json"
 _LOCK = ".lock"
 
 

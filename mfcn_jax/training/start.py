@@ -14,7 +14,7 @@ def starting_network(recipe: Recipe, resuming: bool = False) -> MFCN:
         if recipe.start == "imagenet" and not resuming:
             load_imagenet(network, recipe.imagenet_file)
         return network
-    network = Model.load(None if recipe.start == "shipped" else recipe.start).network
+    network = Model.load(recipe.start).network
     encoder, edge = network.encoder_name, len(network.branches) == 2
     if (encoder, edge) != (recipe.encoder, recipe.edge):
         raise InputError(f"start = {recipe.start!r} needs encoder = {encoder!r} and edge = {edge}")

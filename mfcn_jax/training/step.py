@@ -1,6 +1,7 @@
 """The one jitted step: perturb, derive edges, forward, loss, update."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -49,9 +50,9 @@ def make_optimizer(recipe: Recipe) -> optax.GradientTransformation:
 class Trainer:
     """A recipe's step on a mesh of all devices: the state is replicated and the batch is split."""
 
-    def __init__(self, recipe: Recipe, network: MFCN) -> None:
+    def __init__(self, recipe: Recipe, network: MFCN, devices: int | None = None) -> None:
         self.recipe = recipe
-        self.mesh = device_mesh()
+        self.mesh = device_mesh(jax.devices()[:devices])
         self.replicated = jax.NamedSharding(self.mesh, jax.P())
         self.dtype = default_dtype() if recipe.precision == "auto" else recipe.precision
         self._graph = nnx.graphdef(network)
@@ -64,7 +65,7 @@ class Trainer:
         shapes = jax.eval_shape(self._optimizer.init, parameters)
         optimizer = jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes)
         weights = np.ones((1 + self.recipe.edge, 2), np.float32)
-        return self.replicate((State(np.int32(0), parameters, statistics, optimizer, weights)))
+        return self.replicate(State(np.int32(0), parameters, statistics, optimizer, weights))
 
     def replicate(self, tree: Any) -> Any:
         """Copies of the host's arrays, on every device."""
@@ -75,7 +76,13 @@ class Trainer:
     def shard(self, tree: Any) -> Any:
         """This host's part of a batch, as its part of the global one."""
         sharding = jax.NamedSharding(self.mesh, jax.P("batch"))
-        return jax.make_array_from_process_local_data(sharding, tree)
+
+        def place(x: Any) -> Array:
+            return (
+                x if isinstance(x, Array) else jax.make_array_from_process_local_data(sharding, x)
+            )
+
+        return jax.tree.map(place, tree)
 
     def network(self, state: State) -> MFCN:
         """The network, with its weights copied to the host."""
@@ -127,21 +134,20 @@ class Trainer:
             policy = jax.checkpoint_policies.save_only_these_names(CONVOLVED)
             objective = jax.checkpoint(objective, policy=policy)
 
-        def add_part(carry: Any, examples: Any) -> tuple[Any, Any]:
-            total, statistics = carry
-            gradient = jax.grad(objective, has_aux=True)
-            gradients, (statistics, metrics) = gradient(state.parameters, statistics, examples)
-            return (jax.tree.map(jnp.add, total, gradients), statistics), metrics
+        gradient = partial(jax.grad(objective, has_aux=True), state.parameters)
 
-        # Each part takes every n-th image, so that it stays spread over the devices.
-        examples = jax.tree.map(
-            lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1),
-            self.examples(batch, state.step),
-        )
-        start = optax.tree.zeros_like(state.parameters), state.statistics
-        (gradients, statistics), metrics = jax.lax.scan(
-            add_part, start, examples, unroll=parts == 1
-        )
+        def add_part(carry: Any, part: Any) -> tuple[Any, Any]:
+            gradients, (statistics, metrics) = gradient(carry[1], part)
+            return (jax.tree.map(jnp.add, carry[0], gradients), statistics), metrics
+
+        examples = self.examples(batch, state.step)
+        if parts == 1:
+            gradients, (statistics, metrics) = gradient(state.statistics, examples)
+        else:
+            # Each part takes every n-th image, so that it stays spread over the devices.
+            split = [x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1) for x in examples]
+            start = optax.tree.zeros_like(state.parameters), state.statistics
+            (gradients, statistics), metrics = jax.lax.scan(add_part, start, split)
         updates, optimizer = self._optimizer.update(gradients, state.optimizer, state.parameters)
         parameters = optax.apply_updates(state.parameters, updates)
         state = State(state.step + 1, parameters, statistics, optimizer, state.class_weights)

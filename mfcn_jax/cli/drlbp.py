@@ -1,0 +1,5 @@
+"""`mfcn drlbp`."""
+
+from typer import Typer
+
+app = Typer()

@@ -1,0 +1,50 @@
+"""`mfcn locate`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from mfcn_jax.cli import options
+from mfcn_jax.cli.printing import show
+from mfcn_jax.terminal import notice
+
+
+def locate(
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="Photos, or folders of them.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where maps, masks and the report go.")],
+    model: options.Model = None,
+    method: options.Method = "surface",
+    threshold: Annotated[
+        float | None, Option(help="For the surface branch, in place of the fitted one.")
+    ] = None,
+    edge_threshold: Annotated[float | None, Option(help="The same for the edge branch.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Find spliced regions in photos."""
+    from mfcn_jax.inference.localizer import Localizer
+    from mfcn_jax.workflows import locate as workflow
+
+    localizer = Localizer.load(
+        model, method=method, threshold=threshold, edge_threshold=edge_threshold
+    )
+    show_results(workflow.locate(paths, out, localizer), out, json)
+
+
+def show_results(results: dict[str, Any], out: Path, json: bool) -> None:
+    from mfcn_jax.report.page import REPORT
+    from mfcn_jax.workflows.locate import summary
+
+    here = os.path.join(os.getcwd(), "")
+    lines = [
+        f"{image['score']:.2f}  {image['verdict']:15}  {image['path'].removeprefix(here)}"
+        for image in results["images"]
+    ]
+    show(results, json, [*lines, *summary(results), f"Report: {out / REPORT}"])
+    if results["passed_over"]:
+        notice(f"Files passed over as not images: {results['passed_over']}")
+    for failure in results["failed"]:
+        notice(f"Failed: {failure['reason']}")
+    if results["failed"]:
+        raise Exit(1)
