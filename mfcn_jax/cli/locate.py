@@ -1,14 +1,12 @@
 """`mfcn locate`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from mfcn_jax.cli import options
-from mfcn_jax.cli.printing import show
-from mfcn_jax.terminal import notice
+from mfcn_jax.cli.printing import show_photos
 
 
 def locate(
@@ -36,15 +34,4 @@ def show_results(results: dict[str, Any], out: Path, json: bool) -> None:
     from mfcn_jax.report.page import REPORT
     from mfcn_jax.workflows.locate import summary
 
-    here = os.path.join(os.getcwd(), "")
-    lines = [
-        f"{image['score']:.2f}  {image['verdict']:15}  {image['path'].removeprefix(here)}"
-        for image in results["images"]
-    ]
-    show(results, json, [*lines, *summary(results), f"Report: {out / REPORT}"])
-    if results["passed_over"]:
-        notice(f"Files passed over as not images: {results['passed_over']}")
-    for failure in results["failed"]:
-        notice(f"Failed: {failure['reason']}")
-    if results["failed"]:
-        raise Exit(1)
+    show_photos(results, "score", json, [*summary(results), f"Report: {out / REPORT}"])

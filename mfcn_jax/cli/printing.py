@@ -1,12 +1,13 @@
 """Results on stdout."""
 
 import json
+import os
 from collections.abc import Iterable
 from typing import Any
 
 from typer import Exit
 
-from mfcn_jax.terminal import printable
+from mfcn_jax.terminal import notice, printable
 
 
 def show(result: dict[str, Any], as_json: bool, lines: Iterable[str]) -> None:
@@ -25,4 +26,22 @@ def finish(excluded: Iterable[Any]) -> None:
     entries = [Excluded(**entry) if isinstance(entry, dict) else entry for entry in excluded]
     report_exclusions(entries)
     if any(entry.unreadable for entry in entries):
+        raise Exit(1)
+
+
+def show_photos(
+    results: dict[str, Any], score: str, as_json: bool, closing: Iterable[str] = ()
+) -> None:
+    """Print each photo's `score` and verdict. Exit with 1 if any photo failed."""
+    here = os.path.join(os.getcwd(), "")
+    lines = [
+        f"{image[score]:.2f}  {image['verdict']:15}  {image['path'].removeprefix(here)}"
+        for image in results["images"]
+    ]
+    show(results, as_json, [*lines, *closing])
+    if results["passed_over"]:
+        notice(f"Files passed over as not images: {results['passed_over']}")
+    for failure in results["failed"]:
+        notice(f"Failed: {failure['reason']}")
+    if results["failed"]:
         raise Exit(1)

@@ -10,7 +10,12 @@ import numpy as np
 from PIL import Image
 
 from mfcn_jax.errors import InputError
-from mfcn_jax.files.headers import GIVEAWAY, header_accuracy, header_features, majority_share
+from mfcn_jax.files.headers import (
+    gives_label_away,
+    header_accuracy,
+    header_features,
+    majority_share,
+)
 from mfcn_jax.files.parallel import attempt_each
 from mfcn_jax.files.samples import Dataset, Excluded, Sample
 from mfcn_jax.terminal import track
@@ -67,7 +72,7 @@ def _summary(seen: list[_Seen]) -> dict[str, Any]:
         header_accuracy([entry.header for entry in seen], labels),
         majority_share(labels),
     )
-    leaks = None if accuracy is None else accuracy > guessing + min(GIVEAWAY, (1 - guessing) / 2)
+    leaks = gives_label_away(accuracy, guessing)
     return {
         "tampered": int(labels.sum()),
         "authentic": int((~labels).sum()),

@@ -7,8 +7,6 @@ from PIL import JpegImagePlugin
 
 from mfcn_jax.files.images import open_image
 
-GIVEAWAY = 0.1  # How far above guessing an accuracy from headers is worth a warning.
-
 
 def header_features(path: str) -> dict[str, float | str]:
     """What a file says of itself, without a pixel being decoded."""
@@ -41,6 +39,11 @@ def header_accuracy(features: list[dict[str, float | str]], labels: np.ndarray) 
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     forest = RandomForestClassifier(30, random_state=0)
     return float(cross_val_score(forest, table, labels, cv=folds).mean())
+
+
+def gives_label_away(accuracy: float | None, guessing: float) -> bool | None:
+    """Whether an accuracy from headers is far enough above guessing to distort a result."""
+    return None if accuracy is None else accuracy > guessing + min(0.1, (1 - guessing) / 2)
 
 
 def majority_share(labels: np.ndarray) -> float:

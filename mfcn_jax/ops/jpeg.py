@@ -7,20 +7,20 @@ from jax import Array
 from jax.typing import ArrayLike
 
 # ITU-T T.81, Annex K.
-_LUMA = np.array([
+LUMA = np.array([
     16, 11, 10, 16, 24, 40, 51, 61, 12, 12, 14, 19, 26, 58, 60, 55,
     14, 13, 16, 24, 40, 57, 69, 56, 14, 17, 22, 29, 51, 87, 80, 62,
     18, 22, 37, 56, 68, 109, 103, 77, 24, 35, 55, 64, 81, 104, 113, 92,
     49, 64, 78, 87, 103, 121, 120, 101, 72, 92, 95, 98, 112, 100, 103, 99,
 ], np.int32)  # fmt: skip
-_CHROMA = np.pad(
+CHROMA = np.pad(
     np.array([[17, 18, 24, 47], [18, 21, 26, 66], [24, 26, 56, 99], [47, 66, 99, 99]], np.int32),
     (0, 4),
     constant_values=99,
 ).ravel()
 _COSINES = np.cos(np.outer(np.arange(8), np.arange(8) + 0.5) * np.pi / 8) / 2
 _COSINES[0] /= np.sqrt(2)
-_DCT = np.kron(_COSINES, _COSINES).astype(np.float32)
+DCT = np.kron(_COSINES, _COSINES).astype(np.float32)
 
 
 def to_levels(x: Array) -> Array:
@@ -32,8 +32,8 @@ def _quantize(planes: Array, table: np.ndarray, quality: Array) -> Array:
     percent = jnp.where(quality < 50, 5000 // quality, 200 - 2 * quality)
     steps = jnp.clip((table * percent + 50) // 100, 1, 255).astype(jnp.float32)
     blocks = (planes - 128).reshape(-1, 8, planes.shape[-1] // 8, 8).swapaxes(1, 2)
-    levels = jnp.matmul(blocks.reshape(-1, 64), _DCT.T, precision="highest") / steps
-    decoded = jnp.matmul(jnp.round(levels) * steps, _DCT, precision="highest")
+    levels = jnp.matmul(blocks.reshape(-1, 64), DCT.T, precision="highest") / steps
+    decoded = jnp.matmul(jnp.round(levels) * steps, DCT, precision="highest")
     return to_levels(decoded.reshape(blocks.shape).swapaxes(1, 2).reshape(planes.shape) + 128)
 
 
@@ -52,7 +52,7 @@ def jpeg(image: Array, quality: ArrayLike, subsample: ArrayLike = True) -> Array
     r, g, b = jnp.pad(to_levels(image), [(0, 0), (0, -height % 16), (0, -width % 16)], "edge")
     y = 0.299 * r + 0.587 * g + 0.114 * b
     chroma = to_levels(jnp.stack([(b - y) / 1.772, (r - y) / 1.402]) + 128)
-    cb, cr = jax.lax.cond(subsample, _quantize_halved, _quantize, chroma, _CHROMA, quality) - 128
-    y = _quantize(to_levels(y), _LUMA, quality)
+    cb, cr = jax.lax.cond(subsample, _quantize_halved, _quantize, chroma, CHROMA, quality) - 128
+    y = _quantize(to_levels(y), LUMA, quality)
     rgb = jnp.stack([y + 1.402 * cr, y - 0.344136 * cb - 0.714136 * cr, y + 1.772 * cb])
     return to_levels(rgb)[:, :height, :width]

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-_CPU_OPTIONS = {
+CPU_OPTIONS = {
     # Eigen's products and convolutions beat YNNPACK's at our shapes; its sums do not.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
     "xla_cpu_prefer_vector_width": 512,
@@ -23,7 +23,7 @@ _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = 1, -1, -4, -8
 
 def jit(function: Callable[..., Any], **arguments: Any) -> Any:
     """`jax.jit` with the tuned compiler options."""
-    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
     return jax.jit(function, compiler_options=options, **arguments)
 
 

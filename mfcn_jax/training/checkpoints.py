@@ -14,7 +14,7 @@ from mfcn_jax.training.step import State
 class Checkpoints:
     def __init__(self, folder: Path, keep: int) -> None:
         policies = ocp.checkpoint_managers
-        best = policies.BestN(get_metric_fn=_score, n=1, keep_checkpoints_without_metrics=False)
+        best = policies.BestN(get_metric_fn=_score, n=1)
         options = ocp.CheckpointManagerOptions(
             preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(n=keep), best]),
             best_fn=_score,
@@ -33,7 +33,7 @@ class Checkpoints:
 
     def save(self, step: int, state: State, score: float | None) -> None:
         """Start a save. `score` is the validation `f1_best`, if this step has one."""
-        metrics = None if score is None else {"f1_best": score}
+        metrics = {"f1_best": -1 if score is None else score}
         with self._explained("written"):
             self._manager.save(step, args=ocp.args.StandardSave(state), metrics=metrics, force=True)
 

@@ -1,0 +1,1 @@
+"""Whole experiments, one script or recipe each."""

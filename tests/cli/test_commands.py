@@ -1,0 +1,85 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from mfcn_jax import open_dataset
+
+
+def test_importing_is_light_and_drlbp_needs_no_jax():
+    code = """
+import sys, mfcn_jax, mfcn_jax.cli.main
+assert "numpy" not in sys.modules
+import mfcn_jax.workflows.drlbp, mfcn_jax.workflows.compare
+assert "jax" not in sys.modules
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("locate missing.jpg --out o --model MODEL", "missing.jpg does not exist"),
+        ("locate empty --out o --model MODEL", "no image to read"),
+        ("locate DATA --out file/o --model MODEL", "file/o"),
+        ("locate DATA --out o --model file", "file is damaged"),
+        ("locate DATA --out o --model empty", "not a finished run"),
+        ("locate DATA --out o --model MODEL --method edge", "nearest is"),
+        ("evaluate --data missing", "missing does not exist"),
+        ("evaluate --data file", "not a manifest"),
+        ("evaluate --data DATA --maps empty", "no map"),
+        ("compare --data DATA --out o --maps missing", "not a folder of maps"),
+        ("train small --data DATA --out o", "built-in recipe"),
+        ("train file --data DATA --out o", "holds no setting"),
+        ("train tiny --out o", "nothing to train on"),
+        ("train tiny --data DATA --out o --set forge.blended=1", "without --photos"),
+        ("train tiny --data DATA --out o --processes 2", "go together"),
+        ("data audit empty", "no known layout"),
+        ("data forge empty --out o", "holds no image"),
+        ("data masks DATA --out o", "shares a group"),
+        ("drlbp crossval --data DATA --folds 20", "lower --folds"),
+        ("drlbp fit --data DATA --out file", "is not a DWT-DRLBP model"),
+        ("drlbp predict DATA --model MODEL", "not a DWT-DRLBP model"),
+        ("bench --size 256", "like 256x384"),
+    ],
+)
+def test_bad_input_gets_one_line(
+    mfcn, tmp_path, monkeypatch, splices, model_file, command, message
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "file").touch()
+    printed = mfcn(
+        *({"DATA": splices, "MODEL": model_file}.get(w, w) for w in command.split()), status=2
+    )
+    assert message in printed.err and printed.err.count("\n") == 1 and not printed.out
+
+
+def test_a_forged_set_is_a_dataset(mfcn, tmp_path, save, photos):
+    for index, photo in enumerate([*photos, photos[0][:20, :30]]):
+        save(tmp_path / f"photos/{index}.jpg", photo)
+    mfcn(
+        "data", "forge", tmp_path / "photos", "--out", tmp_path / "set", "--count", 24, "--size", 64
+    )
+    dataset = open_dataset(tmp_path / "set")
+    assert {sample.traits.get("kind") for sample in dataset} == {None, "splice", "copy-move"}
+    assert len(dataset) == 24 and all(
+        sample.read()[1].any() == sample.tampered for sample in dataset
+    )
+
+
+def test_bench_reports_every_figure(start_mfcn):
+    arguments = "bench --recipe tiny --size 64x64 --batch 8 --repeats 2 --json".split()
+    out, err = start_mfcn(*arguments).communicate()
+    assert out, err
+    result = json.loads(out)
+    for name in "train", "inference", "pipeline":
+        assert result[name]["images_per_second"] > 0 and result[name]["compile_seconds"] > 0
+        assert len(result[name]["seconds"]) == 2
+    assert (
+        result["peak_memory_bytes"] > 0
+        and "jax" in result["versions"]
+        and result["device"]["count"]
+    )

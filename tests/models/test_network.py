@@ -1,0 +1,129 @@
+import jax
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from flax import nnx
+from safetensors.numpy import load_file, save_file
+
+from benchmarks.torch_twin import TorchMFCN, torch_loss
+from mfcn_jax import MFCN, InputError
+from mfcn_jax.inference.engine import Engine
+from mfcn_jax.models.file import Model
+from mfcn_jax.models.imagenet import load_imagenet
+from mfcn_jax.models.weights import named_variables
+from mfcn_jax.ops.runtime import jit
+from mfcn_jax.training.loss import splice_loss
+from mfcn_jax.workflows.bench import convolution_flop
+
+
+def distance(found, expected):
+    return np.linalg.norm(np.ravel(found) - np.ravel(expected)) / np.linalg.norm(np.ravel(expected))
+
+
+def test_the_papers_network_has_its_size():
+    network = MFCN(seed=None)
+    assert round(sum(p.size for p in jax.tree.leaves(nnx.state(network, nnx.Param))) / 1e6) == 134
+    assert round(convolution_flop(network, (256, 384)) / 1e9) == 83
+
+
+@pytest.mark.parametrize("encoder", ["vgg16", "compact"])
+def test_outputs_loss_and_gradients_match_pytorch(rng, encoder):
+    network = MFCN(encoder)
+    images = rng.integers(256, size=(2, 70, 96, 3), dtype=np.uint8)
+    targets, weights = rng.random((2, 2, 70, 96)) < 0.3, np.float32([[0.6, 3], [0.5, 9]])
+    twin = TorchMFCN(network)
+    their_logits = twin(torch.tensor(images))
+    their_loss = torch_loss(their_logits, torch.tensor(targets).float(), torch.tensor(weights), 0.5)
+    their_loss.backward()
+    graph, parameters, statistics = nnx.split(network, nnx.Param, nnx.BatchStat)
+
+    def objective(parameters):
+        logits = nnx.merge(graph, parameters, statistics, copy=True)(images)
+        return splice_loss(logits, targets, np.ones_like(targets[:, :1]), weights, 0.5), logits
+
+    (loss, logits), gradients = jit(jax.value_and_grad(objective, has_aux=True))(parameters)
+    assert distance(logits, their_logits.detach()) < 1e-3
+    assert float(loss) == pytest.approx(their_loss.item(), rel=1e-5)
+    # A twin made from our gradients holds them under PyTorch's names and in its layout.
+    ours = dict(TorchMFCN(nnx.merge(graph, gradients, statistics)).named_parameters())
+    # Rounding flips a few ReLUs, each of which changes the gradient by a whole term.
+    assert max(distance(ours[name].detach(), p.grad) for name, p in twin.named_parameters()) < 0.05
+
+
+def test_folded_inference_matches_pytorch_at_any_size(rng):
+    network = MFCN("compact", edge=False)
+    for name, variable in named_variables(network).items():
+        if name.endswith(("mean", "variance", "offset")):
+            variable.set_value(rng.uniform(0.5, 1.5, variable.shape).astype(np.float32))
+    images = rng.integers(256, size=(jax.device_count(), 37, 5, 3), dtype=np.uint8)
+    found = Engine(network, "float32").forward(images)
+    assert found.shape == (len(images), 1, 37, 5)
+    assert distance(found, TorchMFCN(network).fold()(torch.tensor(images))) < 1e-4
+
+
+def test_converted_vgg_computes_what_the_published_layout_does(rng, tmp_path):
+    """A narrow VGG in timm's layout, run as a plain sequence of layers."""
+    x = rng.standard_normal((1, 3, 64, 64), np.float32)
+    expected, tensors, index = torch.tensor(x), {}, 0
+
+    def layer(name, outputs, taps):
+        shape = outputs, expected.shape[1], taps, taps
+        weight = rng.standard_normal(shape, np.float32) * (2 / np.prod(shape[1:]).item()) ** 0.5
+        tensors.update(
+            {f"{name}.weight": weight, f"{name}.bias": rng.random(outputs, np.float32) / 9}
+        )
+        return F.conv2d(
+            expected, *map(torch.tensor, list(tensors.values())[-2:]), padding="same"
+        ).relu()
+
+    for width in 8, 8, 0, 16, 16, 0, 32, 32, 32, 0, 64, 64, 64, 0, 64, 64, 64, 0:
+        expected = layer(f"features.{index}", width, 3) if width else F.max_pool2d(expected, 2)
+        index += 2 if width else 1
+    expected = layer("pre_logits.fc1", 32, 7)
+    expected = layer("pre_logits.fc2", 32, 1)
+    save_file(tensors, tmp_path / "vgg.safetensors")
+    network = MFCN("tiny")
+    network.encoder_name = "vgg16"
+    load_imagenet(network, str(tmp_path / "vgg.safetensors"))
+    network.eval()
+    found = nnx.jit(lambda encoder: encoder(x.transpose(0, 2, 3, 1))[0])(network.encoder)
+    assert distance(found, expected.permute(0, 2, 3, 1)) < 1e-3
+    with pytest.raises(InputError, match="resnet18"):
+        load_imagenet(MFCN("compact", seed=None), str(tmp_path / "vgg.safetensors"))
+
+
+def test_without_a_network_the_error_says_how_to_supply_the_weights(monkeypatch):
+    def offline(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    with pytest.raises(InputError, match="--set imagenet_file=PATH"):
+        load_imagenet(MFCN("compact", seed=None))
+
+
+def test_the_model_file_keeps_everything(tmp_path, model_file):
+    model = Model.load(model_file)
+    model.save(tmp_path / "again")
+    again = Model.load(tmp_path / "again")
+    assert (again.sides, again.threshold, again.verdicts) == (
+        model.sides,
+        model.threshold,
+        model.verdicts,
+    )
+    np.testing.assert_equal(load_file(tmp_path / "again"), load_file(model_file))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: data[:-100], "damaged"),
+        (lambda data: b"", "damaged"),
+        (lambda data: data[:-4] + np.float32("nan").tobytes(), "damaged in the array"),
+        (lambda data: data.replace(b'format\\": 1', b'format\\": 7'), "format 7, from a newer"),
+    ],
+)
+def test_an_unusable_model_file_is_refused_by_name(tmp_path, model_file, change, message):
+    (tmp_path / "bad").write_bytes(change(model_file.read_bytes()))
+    with pytest.raises(InputError, match=f"bad .*{message}"):
+        Model.load(tmp_path / "bad")

@@ -1,0 +1,117 @@
+import dataclasses
+import json
+import shutil
+
+import pytest
+from filelock import FileLock
+
+from mfcn_jax import InputError, Recipe, evaluate, open_dataset, train
+from mfcn_jax.models.file import Model
+
+RECIPE = Recipe.load(
+    "tiny", ["steps=40", "checkpoint_every=5", "validate_every=10", "validation_share=0.25"]
+)
+
+
+def rows(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def contents(run):
+    return {
+        path: path.read_bytes()
+        for path in run.rglob("*")
+        if path.is_file() and path.name != ".lock"
+    }
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, splices):
+    return train(RECIPE, splices, tmp_path_factory.mktemp("runs") / "run").parent
+
+
+def test_a_run_learns_and_leaves_its_files(finished, splices):
+    log = rows(finished)
+    assert [row["step"] for row in log] == list(range(5, 45, 5))
+    assert log[-1]["loss"] < 0.7 * log[0]["loss"] and 0 < log[-1]["predicted_share"] < 1
+    assert log[-1]["validation/f1_best"] > log[-1]["validation/floor_f1"] + 0.1
+    assert (
+        0 <= log[-1]["data_wait"] < 1
+        and next(finished.glob("events.out.tfevents.*")).stat().st_size
+    )
+    assert Recipe.load(finished / "recipe.toml") == RECIPE
+    best = max(
+        (row for row in log if row["step"] % 10 == 0), key=lambda row: row["validation/f1_best"]
+    )
+    assert {int(path.name) for path in (finished / "checkpoints").iterdir()} == {
+        30,
+        35,
+        40,
+        best["step"],
+    }
+    assert (finished / "best.safetensors").exists() == (best["step"] != 40)
+    trained, held = (
+        {s.image for s in open_dataset(finished / n)} for n in ("train.csv", "validation.csv")
+    )
+    assert len(trained | held) == 35 and not trained & held
+    assert evaluate(splices, finished).protocol["trained_on"]["images"] == len(trained)
+    assert Model.load(finished).threshold != 0.5
+
+
+def test_nothing_overwrites_a_run(finished, splices, tmp_path, save, photos):
+    before, other = contents(finished), shutil.copytree(splices, tmp_path / "other")
+    save(other / "authentic/new.png", photos[0][:40, :40])
+    attempts = {
+        "seed was 0 and is now 1": (dataclasses.replace(RECIPE, seed=1), splices),
+        "can only be raised": (dataclasses.replace(RECIPE, steps=30), splices),
+        "other data": (RECIPE, other),
+    }
+    for message, (recipe, data) in attempts.items():
+        with pytest.raises(InputError, match=message):
+            train(recipe, data, finished)
+    with FileLock(finished / ".lock"), pytest.raises(InputError, match="another run"):
+        train(RECIPE, splices, finished)
+    with pytest.raises(InputError, match="holds files but no run"):
+        train(RECIPE, splices, other)
+    assert contents(finished) == before
+
+
+def test_more_steps_extend_a_run_on_data_that_moved(finished, splices, tmp_path):
+    run = shutil.copytree(finished, tmp_path / "run")
+    train(dataclasses.replace(RECIPE, steps=45), shutil.copytree(splices, tmp_path / "moved"), run)
+    assert rows(run)[:-1] == rows(finished) and rows(run)[-1]["step"] == 45
+
+
+def test_a_diverging_run_names_the_step_and_keeps_a_good_checkpoint(splices, tmp_path, monkeypatch):
+    from mfcn_jax.training.step import Trainer
+
+    def poisoned(self, state, *rest, step=Trainer.step):
+        if int(state.step) == 7:
+            state = state._replace(class_weights=state.class_weights * float("nan"))
+        return step(self, state, *rest)
+
+    monkeypatch.setattr(Trainer, "step", poisoned)
+    with pytest.raises(InputError, match="nan at step 8"):
+        train(RECIPE, splices, tmp_path)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["5"]
+
+
+def test_a_batch_of_two_overfits_fewer_images_than_a_batch_holds(splices, tmp_path):
+    (tmp_path / "one.csv").write_text(
+        f"image,mask\n{splices}/images/s0.png,{splices}/masks/s0.png\n"
+    )
+    recipe = Recipe.load("tiny", ["batch_size=2", "crop=80", "steps=120", "perturb.flip=0"])
+    model = train(recipe, tmp_path / "one.csv", tmp_path / "run")
+    assert evaluate(tmp_path / "one.csv", model).pixel["f1_best"] > 0.85
+
+
+def test_fine_tuning_on_photos_beside_a_dataset(splices, model_file, tmp_path, save, photos):
+    for index in range(3):
+        save(tmp_path / f"photos/{index}.jpg", photos[index % 2][index * 50 :])
+    recipe = Recipe.load(
+        "tiny", [f"start={model_file}", "steps=2", "weights=[9, 1]", "class_weights=none"]
+    )
+    model = train(recipe, splices, tmp_path / "run", photos=tmp_path / "photos")
+    assert evaluate(splices, model).pixel["f1_best"] > 0.7
+    with pytest.raises(InputError, match="one number for each"):
+        train(recipe, splices, tmp_path / "other")
