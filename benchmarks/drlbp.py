@@ -52,7 +52,7 @@ def main() -> None:
     stock = GridSearchCV(SVC(), {"C": C_GRID, "gamma": GAMMA_GRID}, cv=folds, refit=False)
     warnings.filterwarnings("ignore", "Applying `local_binary_pattern`")
     with threadpool_limits(1):
-        for wavelet in "haar", "db4":
+        for wavelet in "db4", "haar":
             in_turns(
                 f"{wavelet} features of {len(images)} images",
                 lambda wavelet=wavelet: DWTDRLBP(wavelet, n_jobs=1).transform(images),

@@ -1,4 +1,4 @@
-"""Scoring saved maps against scikit-learn, files included: `python -m benchmarks.scores DATA MAPS`."""
+"""Scoring saved maps against scikit-learn: `python -m benchmarks.scores DATA MAPS`."""
 
 import argparse
 import dataclasses

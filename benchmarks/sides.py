@@ -16,7 +16,7 @@ ON_DEVICE = "PyTorch compiled, augmenting on the device"
 
 
 class Case(NamedTuple):
-    """`task` is train, inference, input (files to augmented batch) or pipeline (files to update)."""
+    """`task` is train, inference, input (files to batch) or pipeline (files to update)."""
 
     recipe: str
     task: str

@@ -1,6 +1,6 @@
 """Train SFCN and MFCN, and write Tables 2 to 6 of Salloum, Ren and Kuo (2018) beside theirs.
 
-python -m pipelines.mfcn_paper --train CASIA2 --test CASIA1 Columbia NC2016 Carvalho --out runs/paper
+python -m pipelines.mfcn_paper --train CASIA2 --test CASIA1 Columbia NC2016 DSO --out runs/paper
 """
 
 import argparse

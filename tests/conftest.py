@@ -76,10 +76,10 @@ def model_file():
 
 @pytest.fixture(scope="session")
 def start_mfcn():
-    def start(*arguments, env=(), **options):
+    def start(*arguments, env=()):
         command = [sys.executable, "-m", "mfcn_jax", *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, env=os.environ | dict(env), **pipes, **options)
+        return subprocess.Popen(command, env=os.environ | dict(env), **pipes)
 
     return start
 

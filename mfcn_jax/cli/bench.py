@@ -54,7 +54,7 @@ def bench(
         f"{chosen.encoder}, {size}, batch {chosen.batch_size}, {precision}; "
         f"{device['count']} x {device['name']}, {device['threads']} threads",
         *Table(["", "images/s", "quartiles", "effective GFLOP/s", "compile s"], rows).lines(),
-        f"Matrix-product peak of one device: {result['matrix_peak_flop_per_second'] / 1e9:.0f} GFLOP/s",
+        f"Matrix-product peak: {result['matrix_peak_flop_per_second'] / 1e9:.0f} GFLOP/s",
         f"Latency at batch 1: {1000 * result['latency_seconds']:.1f} ms",
         f"Peak memory: {result['peak_memory_bytes'] / 2**30:.2f} GiB",
         "Training images/s by devices: "

@@ -40,7 +40,7 @@ def audit(
         lines += [f"  Masks: {rule}" for rule in dataset["mask_rules"]]
         if (headers := dataset["header_only"])["accuracy"] is not None:
             lines.append(
-                "  File headers alone tell the label of {accuracy:.1%} (guessing: {guessing:.1%})".format(
+                "  Accuracy from file headers: {accuracy:.1%}; by guessing: {guessing:.1%}".format(
                     **headers
                 )
                 + ": how the files were saved gives the label away" * headers["gives_label_away"]

@@ -26,7 +26,7 @@ def crossval(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Write the JSON and an ROC plot.")
     ] = None,
-    wavelet: Wavelet = "haar",
+    wavelet: Wavelet = "db4",
     grid: Grid = 1,
     chroma: Chroma = "rgb",
     scaling: Scaling = "root",
@@ -57,7 +57,7 @@ def crossval(
 def fit(
     data: options.Datasets,
     out: Annotated[Path, Option(metavar="FILE", help="The model file to write.")],
-    wavelet: Wavelet = "haar",
+    wavelet: Wavelet = "db4",
     grid: Grid = 1,
     chroma: Chroma = "rgb",
     scaling: Scaling = "root",

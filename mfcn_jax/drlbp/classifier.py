@@ -137,7 +137,7 @@ class SpliceClassifier(ClassifierMixin, BaseEstimator):
 def stratified_folds(
     labels: np.ndarray, groups: Any, count: int, seed: int | None
 ) -> list[tuple[np.ndarray, np.ndarray]] | None:
-    """Shuffled (train, test) indices, or None if a class has fewer than `count` images or groups."""
+    """Shuffled (train, test) indices, or None if a class has under `count` images or groups."""
     units = np.arange(len(labels)) if groups is None else np.asarray(groups)
     if min(len(set(units[labels == label])) for label in (0, 1)) < count:
         return None

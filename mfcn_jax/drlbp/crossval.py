@@ -1,4 +1,4 @@
-"""The paper's protocol, stratified 10-fold cross-validation, beside the controls that explain it."""
+"""The paper's stratified 10-fold cross-validation, beside the controls that explain it."""
 
 import collections
 import itertools
@@ -126,7 +126,8 @@ def cross_validate(
 
     Several datasets are studied apart, under `datasets`, and combined, at the top level.
     """
-    results, curves = {}, {}
+    results: dict[str, Any] = {}
+    curves: dict[str, Any] = {}
     for name, data in parts.items():
         results[name], own = _study(name, data, classifier, folds)
         curves |= own

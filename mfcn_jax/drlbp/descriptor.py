@@ -10,7 +10,7 @@ import pywt
 from PIL import Image
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from mfcn_jax.drlbp.texture import bands, drlbp
+from mfcn_jax.drlbp.texture import bands, chroma, drlbp
 from mfcn_jax.errors import InputError, unknown
 from mfcn_jax.evaluation.perturbations import encode_jpeg
 from mfcn_jax.files.images import ImageLike, open_image, read_image, upright
@@ -34,7 +34,7 @@ class DWTDRLBP(TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        wavelet: str = "haar",
+        wavelet: str = "db4",
         grid: int | tuple[int, int] = 1,
         chroma: str = "rgb",
         jpeg_quality: int | None = None,
@@ -77,7 +77,7 @@ class DWTDRLBP(TransformerMixin, BaseEstimator):
         """The features of one image."""
         if self.jpeg_quality is not None:
             image = encode_jpeg(read_image(image), self.jpeg_quality)
-        planes = (np.asarray(plane) for plane in self._ycbcr(image).split()[1:])
+        planes = self._planes(image)
         histograms = [drlbp(band, self._grid) for p in planes for band in bands(p, self.wavelet)]
         return np.concatenate(histograms, None, dtype=np.float32)
 
@@ -89,15 +89,15 @@ class DWTDRLBP(TransformerMixin, BaseEstimator):
     def _grid(self) -> Any:
         return (self.grid,) * 2 if isinstance(self.grid, numbers.Number) else self.grid
 
-    def _ycbcr(self, image: ImageLike) -> Image.Image:
+    def _planes(self, image: ImageLike) -> list[np.ndarray]:
         if self.chroma == "stored" and isinstance(image, str | bytes | os.PathLike):
             with open_image(image) as file:
                 # A JPEG that holds RGB says so with Adobe's transform 0.
                 if file.format in ("JPEG", "MPO") and file.info.get("adobe_transform") != 0:
                     file.draft("YCbCr", None)
                 if file.mode == "YCbCr":
-                    return upright(file).copy()
-        return Image.fromarray(read_image(image)).convert("YCbCr")
+                    return [np.asarray(plane) for plane in upright(file).split()[1:]]
+        return chroma(read_image(image))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

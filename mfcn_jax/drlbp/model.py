@@ -47,7 +47,8 @@ def load_model(path: str | os.PathLike[str]) -> Pipeline:
         if not all(np.isfinite(value).all() for value in fitted.values()):
             raise InputError(f"{path} is damaged: it holds numbers that are not finite")
         classifier = SpliceClassifier(**header["classifier"])
-        vars(classifier).update(fitted, classes_=np.array(header["classes"]))
+        for name, value in (fitted | {"classes_": np.array(header["classes"])}).items():
+            setattr(classifier, name, value)
         return make_pipeline(DWTDRLBP(**header["descriptor"]).fit(), classifier)
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(f"{path} is damaged or is not a DWT-DRLBP model file ({error})") from error

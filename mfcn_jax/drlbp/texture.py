@@ -1,29 +1,54 @@
-"""Wavelet bands, and their DRLBP histograms (Satpathy, Jiang and Eng, 2014)."""
+"""Chroma, its wavelet bands, and their DRLBP histograms (Satpathy, Jiang and Eng, 2014)."""
 
+import functools
 import itertools
 
 import numpy as np
 import pywt
+from numpy.lib.stride_tricks import sliding_window_view
 
 # Bit b of a code is neighbour b, clockwise from the top left.
 _NEIGHBOURS = ((-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1))
+_RUN = 8
+
+
+def chroma(image: np.ndarray) -> list[np.ndarray]:
+    """JPEG's Cb and Cr of uint8 RGB, less 128, rounded exactly to whole levels."""
+    red, green, blue = (image[..., channel].astype(np.int32) for channel in range(3))
+    luma = 299 * red + 587 * green + 114 * blue
+    return [(1000 * blue - luma + 886) // 1772, (1000 * red - luma + 701) // 1402]
+
+
+@functools.cache
+def _filter_bank(wavelet: str) -> np.ndarray:
+    """(2, 1, _RUN, inputs): a run of low-pass and of high-pass outputs, as two matrices."""
+    filters = np.array(pywt.Wavelet(wavelet).filter_bank[:2])[:, ::-1]
+    rows = [np.pad(filters, [(0, 0), (2 * i, 2 * (_RUN - 1 - i))]) for i in range(_RUN)]
+    return 16 * np.stack(rows, 1)[:, None]
+
+
+def _analyse(x: np.ndarray, wavelet: str) -> np.ndarray:
+    """16 times `pywt.dwt(x, wavelet, "symmetric", axis=0)`. Matrix products are much faster."""
+    bank = _filter_bank(wavelet)
+    overlap = bank.shape[-1] - 2 * _RUN
+    outputs = (len(x) + overlap + 1) // 2
+    # Mirrored about both ends, the signal repeats every 2 * len(x) samples.
+    at = np.arange(-overlap, 2 * (outputs + -outputs % _RUN)) % (2 * len(x))
+    padded = x[np.minimum(at, 2 * len(x) - 1 - at)].astype(np.float64, copy=False)
+    runs = sliding_window_view(padded, bank.shape[-1], 0)[:: 2 * _RUN].swapaxes(1, 2)
+    return (bank @ runs).reshape(2, -1, x.shape[1])[:, :outputs]
 
 
 def bands(plane: np.ndarray, wavelet: str) -> list[np.ndarray]:
-    """LL, LH, HL and HH of a uint8 plane, as integers in a fixed unit.
+    """LL, LH, HL and HH in the order of `pywt.dwt2`, as float32 whole multiples of 1/256 level.
 
     Bands are full of exact ties, which float rounding would break differently on each machine.
-    Rounding to 1/256 of a level restores them; Haar's halves need no rounding at all.
+    Rounding to that unit restores them.
     """
-    if wavelet != "haar":
-        low, details = pywt.dwt2(plane.astype(np.float64), wavelet, "symmetric")
-        # The offset keeps the dyadic values of spline wavelets off the rounding boundary.
-        return [np.floor(256 * band + 0.499).astype(np.int32) for band in (low, *details)]
-    if plane.shape[0] % 2 or plane.shape[1] % 2:
-        plane = np.pad(plane, [(0, size % 2) for size in plane.shape], "edge")
-    left, right = plane[:, ::2].astype(np.int16), plane[:, 1::2].astype(np.int16)
-    rows = [(pairs[::2], pairs[1::2]) for pairs in (left + right, left - right)]
-    return [band for top, bottom in rows for band in (top + bottom, top - bottom)]
+    halves = _analyse(plane.T, wavelet)
+    # The offset keeps the dyadic values of spline wavelets off the rounding boundary.
+    quarters = (band + 0.499 for half in halves for band in _analyse(half.T, wavelet))
+    return [np.floor(band, out=band).astype(np.float32) for band in quarters]
 
 
 def _codes_and_weights(band: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -44,8 +69,7 @@ def _codes_and_weights(band: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for neighbour in reversed(_NEIGHBOURS):
         codes += codes
         codes += (shifted(*neighbour) >= centre).view(np.uint8)
-    across = (shifted(0, 1) - shifted(0, -1)).astype(np.float32)
-    down = (shifted(1, 0) - shifted(-1, 0)).astype(np.float32)
+    across, down = shifted(0, 1) - shifted(0, -1), shifted(1, 0) - shifted(-1, 0)
     weights = np.sqrt(across * across + down * down)
     return codes.reshape(height, stride)[:, :width], weights.reshape(height, stride)[:, :width]
 

@@ -90,7 +90,7 @@ class Evaluation:
     def groups(self) -> dict[str, dict[str, dict[str, float | None]]]:
         """Pixel scores by trait and value, such as `groups["kind"]["splice"]`."""
         members: dict[str, dict[str, list[int]]] = collections.defaultdict(dict)
-        for index in np.flatnonzero(self.labels):
+        for index in np.flatnonzero(self.labels).tolist():
             for trait, value in self.samples[index].traits.items():
                 members[trait].setdefault(value, []).append(index)
         return {

@@ -4,6 +4,7 @@ import collections
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,10 +33,12 @@ class _Seen(NamedTuple):
 
 def audit(datasets: Sequence[Dataset]) -> dict[str, Any]:
     """Decode every file. Returns what `mfcn data audit --json` prints."""
-    seen, excluded, summaries = [], [], []
+    seen: list[_Seen] = []
+    excluded: list[Excluded] = []
+    summaries = []
     for dataset in datasets:
         own, left_out = [], list(dataset.excluded)
-        results = attempt_each(lambda s, path=dataset.path: _inspect(s, path), dataset.samples)  # type: ignore[misc]
+        results = attempt_each(partial(_inspect, dataset=dataset.path), dataset.samples)
         for sample, result in track(results, "Reading", len(dataset)):
             if isinstance(result, InputError):
                 left_out.append(Excluded.of(sample.image, result))
@@ -60,7 +63,7 @@ def audit(datasets: Sequence[Dataset]) -> dict[str, Any]:
 def _inspect(sample: Sample, dataset: str) -> _Seen:
     image, mask = sample.read()
     thumbnail = Image.fromarray(image).convert("L").resize((12, 12), Image.Resampling.BOX)
-    digest = hashlib.sha256(np.ascontiguousarray(image)).digest()
+    digest = hashlib.sha256(np.ascontiguousarray(image).data).digest()
     empty = sample.mask is not None and not mask.any()
     header = header_features(sample.image)
     return _Seen(sample, dataset, digest, np.asarray(thumbnail, np.int16), header, empty)

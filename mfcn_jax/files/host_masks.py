@@ -47,7 +47,12 @@ def write_host_masks(dataset: Dataset, out: Path) -> Dataset:
     authentic = [sample for sample in dataset.samples if not sample.tampered]
     tampered = [sample for sample in dataset.samples if sample.tampered]
     hosts = {host_of(sample): sample.image for sample in authentic}
-    if not any(host_of(sample) in hosts for sample in tampered):
+
+    def candidates(sample: Sample) -> list[str]:
+        # Some CASIA names have host and donor swapped, so both are tried.
+        return sorted(hosts.keys() & {host_of(sample), *named_sources(sample.image)})
+
+    if not any(map(candidates, tampered)):
         raise InputError(
             f"no tampered image of {dataset.path} shares a group with an authentic one"
         )
@@ -55,11 +60,7 @@ def write_host_masks(dataset: Dataset, out: Path) -> Dataset:
 
     def derive(job: tuple[Sample, str]) -> Sample:
         (sample, name), image = job, read_image(job[0].image)
-        # Some CASIA names have host and donor swapped, so both are tried.
-        groups = [
-            g for g in dict.fromkeys([host_of(sample), *named_sources(sample.image)]) if g in hosts
-        ]
-        photos = {group: read_image(hosts[group]) for group in groups}
+        photos = {group: read_image(hosts[group]) for group in candidates(sample)}
         changes = {g: difference(image, p) for g, p in photos.items() if p.shape == image.shape}
         if not changes:
             raise InputError(

@@ -87,7 +87,7 @@ def _is_header(cells: Iterable[str]) -> bool:
 
 
 def read_rows(path: str) -> list[Row]:
-    """The rows of a table that are not blank. Its header, or else its first row, shows the separator."""
+    """The rows that are not blank. The header, or else the first row, shows the separator."""
     lines = _text(path).split("\n")
     first = next((line for line in lines if _NAMES_IMAGE.search(line)), "")
     heads = (s for line in lines[:20] for s in ",;\t|" if _is_header(line.split(s)))
@@ -101,7 +101,7 @@ def read_rows(path: str) -> list[Row]:
 
 
 def _unescape(cell: str) -> str:
-    return cell[1:] if cell[:1] == "'" and cell.startswith(FORMULA, 1) else cell
+    return cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell
 
 
 def _table(path: str) -> tuple[str, list[str], list[Row]]:

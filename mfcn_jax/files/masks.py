@@ -51,7 +51,7 @@ def _is_grey(image: object) -> bool:
         np.minimum(np.minimum(red, green), blue),
     )
     # Published masks have a few tinted pixels on their rims.
-    return np.count_nonzero(brightest - darkest > 64) <= np.count_nonzero(brightest > 64) / 4
+    return bool(np.count_nonzero(brightest - darkest > 64) <= np.count_nonzero(brightest > 64) / 4)
 
 
 def to_levels(probability: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from mfcn_jax.files.images import stem
 
 MARKER = ".mfcn-output"  # A folder that holds this file is ours, and is never taken as input.
 RESULTS = "results.json"
+FORMULA = re.compile(r"'*[=+\-@\t\r]")  # With any apostrophes, so that one can be taken off again.
 
 
 @contextlib.contextmanager
@@ -89,11 +91,8 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
     writer = csv.writer(text)
     writer.writerow(header)
     for row in rows:
-        writer.writerow(f"'{c}" if isinstance(c, str) and c.startswith(FORMULA) else c for c in row)
+        writer.writerow(f"'{c}" if isinstance(c, str) and FORMULA.match(c) else c for c in row)
     write_text(path, text.getvalue())
-
-
-FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 def short_names(paths: Sequence[str]) -> list[str]:

@@ -51,7 +51,7 @@ class Model:
     @functools.cached_property
     def sha256(self) -> str | None:
         """Of the file that the model was loaded from."""
-        return self.path and sha256(self.path)
+        return sha256(self.path) if self.path else None
 
     def save(self, path: Path, float16: bool = False) -> None:
         """Write the file. `float16` halves it by rounding the convolution kernels."""

@@ -1,5 +1,7 @@
 """The layers that the encoders and the branches are made of."""
 
+from typing import Any
+
 import numpy as np
 from flax import nnx
 from jax import Array
@@ -30,9 +32,11 @@ class ConvNorm(nnx.Module):
     def __init__(
         self, inputs: int, outputs: int, taps: int, rng: np.random.Generator | None, stride: int = 1
     ) -> None:
-        self.kernel = nnx.Param(random_kernel(rng, (taps, taps, inputs, outputs), 2))
+        self.kernel: nnx.Param[Any] = nnx.Param(
+            random_kernel(rng, (taps, taps, inputs, outputs), 2)
+        )
         self.scale = nnx.Param(np.ones(outputs, np.float32))
-        self.offset = nnx.Param(np.zeros(outputs, np.float32))
+        self.offset: nnx.Param[Any] = nnx.Param(np.zeros(outputs, np.float32))
         self.mean = nnx.BatchStat(np.zeros(outputs, np.float32))
         self.variance = nnx.BatchStat(np.ones(outputs, np.float32))
         self.stride = stride

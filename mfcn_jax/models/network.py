@@ -74,7 +74,7 @@ class MFCN(nnx.Module):
         The surface comes first. The encoder computes in `dtype`.
         """
         _, height, width, _ = images.shape
-        x = (jnp.asarray(images, jnp.float32) - np.float32(self.mean)) / np.float32(self.std)
+        x = (jnp.asarray(images, jnp.float32) - jnp.array(self.mean)) / jnp.array(self.std)
         x = jnp.pad(x.astype(dtype), [(0, 0), (0, -height % 32), (0, -width % 32), (0, 0)])
         features = self.encoder(x)
         return jnp.stack([branch(features) for branch in self.branches], 1)[..., :height, :width]

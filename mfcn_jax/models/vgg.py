@@ -19,7 +19,7 @@ class VGG(nnx.Module):
         self, rng: np.random.Generator | None, width: int = 64, hidden: int = 4096
     ) -> None:
         widths = [width * factor for factor in (1, 2, 4, 8, 8)]
-        self.stages = nnx.List()
+        self.stages: nnx.List[nnx.List[ConvNorm]] = nnx.List()
         for inputs, outputs, depth in zip([3, *widths], widths, _DEPTHS, strict=False):
             layers = [ConvNorm(outputs if i else inputs, outputs, 3, rng) for i in range(depth)]
             self.stages.append(nnx.List(layers))

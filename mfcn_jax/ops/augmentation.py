@@ -1,6 +1,6 @@
 """From the batch that the host sends to the one that the network sees."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from mfcn_jax.ops.settings import Forge, Perturb
 
 
 class Batch(NamedTuple):
-    """Square windows of images.
+    """Square windows of images, as NumPy or JAX arrays.
 
     Attributes:
         image: uint8 (N, S, S, 3).
@@ -22,10 +22,10 @@ class Batch(NamedTuple):
         forged: bool (N,), true for an untouched photo that is there to be forged.
     """
 
-    image: Array
-    label: Array
-    donor: Array | None
-    forged: Array
+    image: Any
+    label: Any
+    donor: Any
+    forged: Any
 
 
 def augment(

@@ -49,7 +49,7 @@ def _warp(image: Array, draws: Draws, origin: Array, target: Array) -> Array:
     # One gather of packed pixels for each corner costs a third of one for each channel.
     red, green, blue = image.astype(jnp.int32)
     packed = (red | green << 8 | blue << 16).ravel()
-    shifts = np.int32([0, 8, 16])[:, None, None]
+    shifts = np.array([0, 8, 16], np.int32)[:, None, None]
     result = jnp.zeros(())
     for i, row_weight in enumerate([1 - down, down]):
         for j, column_weight in enumerate([1 - across, across]):

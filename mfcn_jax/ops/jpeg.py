@@ -32,17 +32,28 @@ def _quantize(planes: Array, table: np.ndarray, quality: Array) -> Array:
     percent = jnp.where(quality < 50, 5000 // quality, 200 - 2 * quality)
     steps = jnp.clip((table * percent + 50) // 100, 1, 255).astype(jnp.float32)
     blocks = (planes - 128).reshape(-1, 8, planes.shape[-1] // 8, 8).swapaxes(1, 2)
-    levels = jnp.matmul(blocks.reshape(-1, 64), DCT.T, precision="highest") / steps
-    decoded = jnp.matmul(jnp.round(levels) * steps, DCT, precision="highest")
+    # libjpeg keeps coefficients in eighths, and rounds halves away from zero.
+    eighths = jax.lax.round(jnp.matmul(blocks.reshape(-1, 64), 8 * DCT.T, precision="highest"))
+    levels = jnp.sign(eighths) * jnp.floor((abs(eighths) + 4 * steps + 0.5) / (8 * steps))
+    decoded = jnp.matmul(levels * steps, DCT, precision="highest")
     return to_levels(decoded.reshape(blocks.shape).swapaxes(1, 2).reshape(planes.shape) + 128)
 
 
 def _quantize_halved(planes: Array, table: np.ndarray, quality: Array) -> Array:
     """Average 2 x 2 pixels, quantise, and come back by libjpeg's triangle filter."""
     total = sum(planes[:, i::2, j::2] for i in (0, 1) for j in (0, 1))
-    bias = np.float32(1 + np.arange(planes.shape[2] // 2) % 2)  # libjpeg's dithered rounding.
-    halved = _quantize(jnp.floor((total + bias) / 4), table, quality)
-    return to_levels(jax.image.resize(halved, planes.shape, "linear"))
+    odd = np.arange(planes.shape[2], dtype=np.float32) % 2  # libjpeg dithers its rounding.
+    halved = _quantize(jnp.floor((total + 1 + odd[: len(odd) // 2]) / 4), table, quality)
+    rows = _double(halved, 1)
+    return jnp.floor((_double(rows, 2) + 8 - odd) / 16)
+
+
+def _double(x: Array, axis: int) -> Array:
+    """Twice as long, and four times as large: 3 parts of a sample to 1 of its neighbour."""
+    first, last = (jax.lax.slice_in_dim(x, i, i + 1, axis=axis) for i in (0, x.shape[axis] - 1))
+    padded = jnp.concatenate([first, x, last], axis)
+    neighbours = [jax.lax.slice_in_dim(padded, i, i + x.shape[axis], axis=axis) for i in (0, 2)]
+    return jax.lax.collapse(jnp.stack([3 * x + n for n in neighbours], axis + 1), axis, axis + 2)
 
 
 def jpeg(image: Array, quality: ArrayLike, subsample: ArrayLike = True) -> Array:
@@ -50,8 +61,10 @@ def jpeg(image: Array, quality: ArrayLike, subsample: ArrayLike = True) -> Array
     _, height, width = image.shape
     quality = jnp.asarray(quality, jnp.int32)
     r, g, b = jnp.pad(to_levels(image), [(0, 0), (0, -height % 16), (0, -width % 16)], "edge")
-    y = 0.299 * r + 0.587 * g + 0.114 * b
-    chroma = to_levels(jnp.stack([(b - y) / 1.772, (r - y) / 1.402]) + 128)
+    # JFIF's colour matrix in libjpeg's fixed point, which float32 holds exactly.
+    y = (19595 * r + 38470 * g + 7471 * b) / 65536
+    chroma = jnp.stack([32768 * b - 11059 * r - 21709 * g, 32768 * r - 27439 * g - 5329 * b])
+    chroma = jnp.floor((chroma + 32767) / 65536) + 128
     cb, cr = jax.lax.cond(subsample, _quantize_halved, _quantize, chroma, CHROMA, quality) - 128
     y = _quantize(to_levels(y), LUMA, quality)
     rgb = jnp.stack([y + 1.402 * cr, y - 0.344136 * cb - 0.714136 * cr, y + 1.772 * cb])

@@ -1,5 +1,7 @@
 """Batch normalisation (Ioffe and Szegedy, 2015) with a hand-derived gradient."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -24,7 +26,7 @@ def batch_norm(x: Array, scale: Array, offset: Array) -> tuple[Array, Array, Arr
     return (wide * gain + (offset - mean * gain)).astype(x.dtype), mean, variance
 
 
-def _forward(x: Array, scale: Array, offset: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+def _forward(x: Array, scale: Array, offset: Array) -> tuple[Any, tuple[Array, ...]]:
     y, mean, variance = batch_norm(x, scale, offset)
     return (y, mean, variance), (x, scale, mean, jax.lax.rsqrt(variance + EPSILON))
 

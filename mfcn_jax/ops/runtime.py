@@ -65,7 +65,7 @@ def tune_process() -> None:
     plugins = any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))
     if not plugins or os.environ.get("JAX_PLATFORMS") == "cpu":
         keep_freed_memory()
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "mfcn-jax" / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -9,6 +9,7 @@ and 3 times fewer for F(2, 7).
 import math
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -101,7 +102,7 @@ def transform_kernel(kernel: Array, tile: int) -> Array:
     """G w G^T: (r, r, C, K) to (a * a, C, K)."""
     taps, _, inputs, outputs = kernel.shape
     g = _matrices(tile, taps)[1]
-    flat = np.kron(g, g).astype(np.float32) @ kernel.reshape(taps * taps, -1)
+    flat: Any = np.kron(g, g).astype(np.float32) @ kernel.reshape(taps * taps, -1)
     return flat.reshape(-1, inputs, outputs)
 
 
@@ -131,7 +132,7 @@ def _backward(tile: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, 
     a_t, b_t = a_t[::-1], b_t[:, ::-1]
     padded = bands.pad(dy)
 
-    def add_band(dkernel: Array, index: Array) -> tuple[Array, Array]:
+    def add_band(dkernel: Array, index: Any) -> tuple[Array, Array]:
         tiles = _to_tiles(bands.take(padded, index, bands.margin), b_t, tile)
         dkernel += _to_tiles(bands.take(x, index, 0), a_t.T, tile).mT @ tiles
         if tiles.shape[1] < 2 * kernel.shape[1]:  # Transpose the smaller operand.

@@ -176,7 +176,8 @@ def _run(
             else None
         )
         task = bar.add_task("Compiling", total=recipe.steps, completed=start)
-        window, previous = _Window(), {"stop": False}
+        window = _Window()
+        previous: dict[str, Any] = {"stop": False}
         for step in range(start + 1, recipe.steps + 1):
             state, metrics = trainer.step(state, window.timed(batches), bool(signals))
             window.steps.append(metrics)

@@ -80,7 +80,7 @@ class Recipe:
 
     @classmethod
     def load(cls, source: str | os.PathLike[str], overrides: Iterable[str] = ()) -> "Recipe":
-        """A built-in recipe (`mfcn`, `sfcn`, `compact`, `tiny`) or a TOML file, with `KEY=VALUE`s."""
+        """`mfcn`, `sfcn`, `compact`, `tiny` or a TOML file, changed by each `KEY=VALUE`."""
         base, own = recipe_file.read(cls, os.fspath(source))
         own |= dict(recipe_file.parse_override(cls, text) for text in overrides)
         recipe = recipe_file.build(cls, base | own)
@@ -99,7 +99,7 @@ class Recipe:
             )
 
     def to_toml(self) -> str:
-        """Every key that has an effect, so that the file means the same whatever defaults become."""
+        """Every key that has an effect, so that the file does not depend on any default."""
         idle = self.idle_keys()
         return recipe_file.dump(
             {k: v for k, v in recipe_file.flatten(self).items() if k not in idle}

@@ -17,7 +17,7 @@ _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: 
 
 @functools.cache
 def _types(cls: type) -> dict[str, Any]:
-    types = {}
+    types: dict[str, Any] = {}
     for name, hint in typing.get_type_hints(cls).items():
         if isinstance(hint, type) and dataclasses.is_dataclass(hint):
             types |= {f"{name}.{key}": inner for key, inner in _types(hint).items()}
@@ -28,7 +28,7 @@ def _types(cls: type) -> dict[str, Any]:
 
 def flatten(settings: Any) -> dict[str, Any]:
     """The values of a dataclass, or of nested tables, by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in (settings if isinstance(settings, dict) else vars(settings)).items():
         if isinstance(value, dict) or dataclasses.is_dataclass(value):
             flat |= {f"{name}.{key}": inner for key, inner in flatten(value).items()}

@@ -1,6 +1,7 @@
 """From the paths that the user gave to what is trained on and what is validated on."""
 
 import dataclasses
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from mfcn_jax.training.recipe import Recipe
 
 @dataclasses.dataclass(frozen=True)
 class TrainingData:
-    """`identity` holds the digests that tell these data from others; `spare` are held-out photos."""
+    """`identity` holds digests that tell these data from others. `spare` are held-out photos."""
 
     sources: list[Source]
     validation: list[Sample]
@@ -41,17 +42,18 @@ def gather(
     labelled, untouched, given = (
         [prepare(d) for d in group if d] for group in (datasets, photos, [validation])
     )
-    sources, held_out, spare = [], [s for r in given for s in r.dataset.samples], []
+    sources, held_out = [], [s for r in given for s in r.dataset.samples]
+    spare: list[Sample] = []
     share = 0 if given else recipe.validation_share
     held = held_out_hosts([s for records in labelled for s in records.dataset.samples], share)
     held |= {sample.group for sample in held_out if sample.group}
     # Photos are held out only where nothing real is there to validate on.
     held |= held_out_hosts([s for r in untouched for s in r.dataset.samples], 0 if held else share)
-    taken = {sample.image for sample in held_out}
+    taken = {os.path.realpath(sample.image) for sample in held_out}
     for index, records in enumerate(labelled + untouched):
         forged, kept = index >= len(labelled), []
         for sample in records.dataset.samples:
-            if host_of(sample) in held or sample.image in taken:
+            if host_of(sample) in held or (taken and os.path.realpath(sample.image) in taken):
                 (spare if forged or given else held_out).append(sample)
             elif forged or sample.tampered or recipe.use_authentic:
                 kept.append(sample)

@@ -21,13 +21,13 @@ from mfcn_jax.training.recipe import Recipe
 
 
 class State(NamedTuple):
-    """All that a checkpoint holds. The loader's position and every random draw follow from `step`."""
+    """What a checkpoint holds. The loader's position and every random draw follow from `step`."""
 
-    step: Array
+    step: Any
     parameters: Any
     statistics: Any
     optimizer: Any
-    class_weights: Array
+    class_weights: Any
 
 
 def make_optimizer(recipe: Recipe) -> optax.GradientTransformation:

@@ -60,14 +60,17 @@ def compare(
     Each perturbation is a condition of its own. Saved maps stand only in the unperturbed one, and
     may be in a subfolder named after each dataset.
     """
-    conditions = {UNTOUCHED: []} | {str(Perturbation.parse(text)): [text] for text in perturb}
+    conditions: dict[str, list[str]] = {UNTOUCHED: []}
+    conditions |= {str(Perturbation.parse(text)): [text] for text in perturb}
     if perturb and not models:
         raise InputError("a perturbation needs a model: saved maps are scored as they are")
     datasets = dict(zip(short_names(data), map(open_dataset, data), strict=True))
     folders = {f"{name} (maps)": path for name, path in zip(short_names(maps), maps, strict=True)}
     refuse_foreign(out, "comparison.json", "comparison.md", "per_image.csv")
     out.mkdir(parents=True, exist_ok=True)
-    cells, rows, excluded = [], [], []
+    cells = []
+    rows: list[list[Any]] = []
+    excluded: list[Excluded] = []
     for name, dataset in datasets.items():
         results = {
             (method, UNTOUCHED): evaluate(dataset, maps=_maps_for(folder, dataset))

@@ -71,8 +71,8 @@ def test_a_forged_set_is_a_dataset(mfcn, tmp_path, save, photos):
 
 
 def test_bench_reports_every_figure(start_mfcn):
-    arguments = "bench --recipe tiny --size 64x64 --batch 8 --repeats 2 --json".split()
-    out, err = start_mfcn(*arguments).communicate()
+    settings = "--recipe", "tiny", "--size", "64x64", "--batch", 8, "--repeats", 2
+    out, err = start_mfcn("bench", *settings, "--json").communicate()
     assert out, err
     result = json.loads(out)
     for name in "train", "inference", "pipeline":

@@ -46,7 +46,7 @@ def plain_features(rgb, wavelet, grid):
 
 
 @pytest.mark.parametrize(
-    ("wavelet", "grid"), [("haar", (1, 1)), ("haar", (2, 3)), ("db2", (1, 1)), ("bior2.2", (2, 1))]
+    ("wavelet", "grid"), [("haar", (1, 1)), ("haar", (2, 3)), ("db4", (1, 1)), ("bior2.2", (2, 1))]
 )
 def test_features_equal_the_equations(photos, rng, wavelet, grid):
     images = [

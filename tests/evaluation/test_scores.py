@@ -69,5 +69,5 @@ def test_test_time_perturbations_have_their_units(photos):
 
 @pytest.mark.parametrize("text", ["jpg=70", "jpeg", "jpeg=0", "jpeg=0.7", "blur=nan", "noise=loud"])
 def test_a_bad_perturbation_is_refused(text):
-    with pytest.raises(InputError, match="jpeg|blur|noise"):
+    with pytest.raises(InputError, match=r"jpeg|blur|noise"):
         Perturbation.parse(text)

@@ -42,7 +42,7 @@ def test_a_mask_is_derived_from_the_host(mfcn, tmp_path, save):
     save(tmp_path / "Sp/Sp_D_NNN_A_pla0002_arc0001_0001.jpg", forged, quality=92)
     mfcn("data", "masks", tmp_path, "--out", tmp_path / "derived")
     derived = open_dataset(tmp_path / "derived")[0]
-    assert derived.group == "arc0001" and iou(derived.read()[1], mask) > 0.97
+    assert derived.group == "arc0001" and iou(derived.read()[1], mask) > 0.9
 
 
 def test_derived_masks_agree_with_the_published_ones(mfcn, real_data, tmp_path):

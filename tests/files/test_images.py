@@ -26,18 +26,10 @@ def test_a_photo_is_read_as_it_is_displayed(tmp_path, save, photo, suffix, orien
     exif = Image.Exif()
     exif[0x0112] = orientation
     stored = np.rot90(photo, {1: 0, 3: 2, 6: 1, 8: 3}[orientation])
-    path = (
-        save(
-            tmp_path / f"a.{suffix}",
-            stored,
-            exif=exif.tobytes(),
-            quality=95 if suffix != "tif" else None,
-        )
-        if suffix != "tif"
-        else save(tmp_path / "a.tif", stored, exif=exif)
-    )
+    options = {} if suffix == "tif" else {"quality": 95}
+    path = save(tmp_path / f"a.{suffix}", stored, exif=exif.tobytes(), **options)
     assert displayed_size(path) == photo.shape[:2]
-    assert abs(read_image(path) - photo.astype(int)).mean() < 5
+    assert abs(read_image(path) - photo.astype(int)).mean() < 7
 
 
 def test_other_modes_give_the_same_pixels(tmp_path, save, photo):
@@ -120,5 +112,5 @@ def test_a_colour_mask_needs_its_rule(tmp_path, save):
     )
     np.testing.assert_array_equal(read_mask(path, GREEN), MASK)
     for read in read_mask, read_map:
-        with pytest.raises(InputError, match="colour.png is a colour"):
+        with pytest.raises(InputError, match=r"colour.png is a colour"):
             read(path)

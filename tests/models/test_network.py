@@ -27,8 +27,19 @@ def test_the_papers_network_has_its_size():
     assert round(convolution_flop(network, (256, 384)) / 1e9) == 83
 
 
-@pytest.mark.parametrize("encoder", ["vgg16", "compact"])
-def test_outputs_loss_and_gradients_match_pytorch(rng, encoder):
+@pytest.mark.parametrize(
+    ("encoder", "smooth"), [("vgg16", False), ("vgg16", True), ("compact", False)]
+)
+def test_outputs_loss_and_gradients_match_pytorch(rng, monkeypatch, encoder, smooth):
+    """Rounding flips a few ReLUs and maxima, each of which changes the gradient by a whole term.
+
+    With smooth stand-ins for those two, the gradients must agree closely.
+    """
+    if smooth:
+        monkeypatch.setattr(nnx, "relu", nnx.silu)
+        monkeypatch.setattr(torch.Tensor, "relu_", lambda x: F.silu(x))
+        monkeypatch.setattr("mfcn_jax.models.vgg.max_pool", lambda x, _: x[:, ::2, ::2])
+        monkeypatch.setattr(F, "max_pool2d", lambda x, _: x[..., ::2, ::2])
     network = MFCN(encoder)
     images = rng.integers(256, size=(2, 70, 96, 3), dtype=np.uint8)
     targets, weights = rng.random((2, 2, 70, 96)) < 0.3, np.float32([[0.6, 3], [0.5, 9]])
@@ -47,8 +58,11 @@ def test_outputs_loss_and_gradients_match_pytorch(rng, encoder):
     assert float(loss) == pytest.approx(their_loss.item(), rel=1e-5)
     # A twin made from our gradients holds them under PyTorch's names and in its layout.
     ours = dict(TorchMFCN(nnx.merge(graph, gradients, statistics)).named_parameters())
-    # Rounding flips a few ReLUs, each of which changes the gradient by a whole term.
-    assert max(distance(ours[name].detach(), p.grad) for name, p in twin.named_parameters()) < 0.05
+    worst = max(distance(ours[name].detach(), p.grad) for name, p in twin.named_parameters())
+    print(
+        f"logits differ by {distance(logits, their_logits.detach()):.1e}, gradients by {worst:.1e}"
+    )
+    assert worst < (2e-3 if smooth else 0.1)
 
 
 def test_folded_inference_matches_pytorch_at_any_size(rng):

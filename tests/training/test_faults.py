@@ -37,11 +37,11 @@ def finish(process, status=0):
 def start(start_mfcn, splices):
     processes = []
 
-    def start_run(out, settings, *more, devices=1, **options):
+    def start_run(out, settings, *more, devices=1):
         settings = [part for setting in settings for part in ("--set", setting)]
         arguments = "train", "tiny", "--data", splices, "--out", out, *settings, *more
         env = ON_CPU | {"JAX_NUM_CPU_DEVICES": str(devices)}
-        processes.append(start_mfcn(*arguments, env=env, **options))
+        processes.append(start_mfcn(*arguments, env=env))
         return processes[-1]
 
     yield start_run
@@ -113,10 +113,9 @@ def test_kills_and_a_full_disk_change_no_bit(start, tmp_path, rng):
         during_a_save += saving()
     print(f"{during_a_save} of {kills} kills came during a save")
 
-    def no_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-
-    assert "cannot be written" in finish(start(run, settings, preexec_fn=no_room), 2)
+    process = start(run, settings)
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
+    assert "cannot be written" in finish(process, 2)
     assert "from step 0" not in finish(start(run, settings))
     np.testing.assert_equal(
         *(load_file(r / "model.safetensors") for r in (run, tmp_path / "alone"))

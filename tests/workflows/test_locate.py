@@ -27,7 +27,7 @@ def test_a_messy_folder_twice(locate, tmp_path, save, photos, monkeypatch):
     assert "broken.jpg" in printed.err and "\x1b" not in printed.out
     result = json.loads(locate(".", "--out", "results", "--json", status=1).out)
     assert len({image["map"].lower() for image in result["images"]}) == len(result["images"]) == 5
-    assert (result["passed_over"], len(result["failed"])) == (1, 1)
+    assert (result["passed_over"], len(result["failed"])) == (3, 1)  # With the last JSON and page.
     assert [i["score"] for i in result["images"]] == sorted(
         (i["score"] for i in result["images"]), reverse=True
     )
