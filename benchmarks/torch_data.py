@@ -66,7 +66,7 @@ def batches(samples, recipe, augment: bool = True):
         recipe.batch_size,
         num_workers=cores(),
         pin_memory=torch.cuda.is_available(),
-        multiprocessing_context="fork",
+        multiprocessing_context="spawn",
     )
     return iter(loader)
 

@@ -20,10 +20,11 @@ def labelled_window(
     top, left = (rng.integers(max(0, length - size) + 1) for length in scale)
     window = np.s_[top : top + size, left : left + size]
     image, label = image[window], mask[window].astype(np.uint8)
-    spare = [(0, size - length) for length in label.shape]
-    return np.pad(image, [*spare, (0, 0)], "symmetric"), np.pad(
-        label, spare, constant_values=PADDING
-    )
+    if label.shape != (size, size):
+        spare = [(0, size - length) for length in label.shape]
+        image = np.pad(image, [*spare, (0, 0)], "symmetric")
+        label = np.pad(label, spare, constant_values=PADDING)
+    return image, label
 
 
 def photo_window(file: bytes | str, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -22,7 +22,9 @@ def blur(image: Array, sigma: ArrayLike, limit: float) -> Array:
     weights /= weights.sum()
     for axis in -1, -2:
         size = image.shape[axis]
-        padded = jnp.take(image, np.pad(np.arange(size), reach, "symmetric"), axis, mode="clip")
+        padded = jnp.pad(
+            image, [(reach * (i == axis),) * 2 for i in range(-image.ndim, 0)], "symmetric"
+        )
         taps = [jax.lax.slice_in_dim(padded, i, i + size, axis=axis) for i in range(len(offsets))]
         image = sum((weights[i] * tap for i, tap in enumerate(taps)), jnp.zeros(()))
     return image

@@ -18,7 +18,7 @@ CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
 }
 # From glibc's malloc.h.
-_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = 1, -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def jit(function: Callable[..., Any], **arguments: Any) -> Any:
@@ -41,10 +41,10 @@ def keep_freed_memory() -> None:
     """Have glibc reuse large blocks instead of returning them to the system.
 
     On CPU, XLA allocates its scratch memory anew for every call, and faulting those pages in
-    takes a third of a train step. Only the main arena can keep blocks that large.
+    takes a third of a train step. Only the main thread's arena can keep blocks that large.
     """
     if libc := _glibc():
-        settings = {_M_ARENA_MAX: 1, _M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1, _M_MXFAST: 0}
+        settings = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1}
         for parameter, value in settings.items():
             libc.mallopt(parameter, value)
 
@@ -59,12 +59,14 @@ def release_freed_memory() -> None:
 def tune_process() -> None:
     """Keep compiled programs on disk and, without an accelerator, keep freed memory for reuse.
 
-    The commands, `train` and `Localizer.load` call this. The memory setting only reaches threads
-    that start later, so a program that uses JAX before those should call it first.
+    The commands, `train` and `Localizer.load` call this. To use the kept memory, programs must run
+    on the main thread, which JAX settles when it first computes anything: a program that does so
+    before those should call this first.
     """
     plugins = any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))
     if not plugins or os.environ.get("JAX_PLATFORMS") == "cpu":
         keep_freed_memory()
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "mfcn-jax" / "compiled"))

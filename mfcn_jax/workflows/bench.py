@@ -61,7 +61,7 @@ def fixed_batch(count: int, size: tuple[int, int]) -> Batch:
     return Batch(image, label, None, np.zeros(count, bool))
 
 
-def write_files(folder: Path, size: tuple[int, int], count: int = 32) -> Path:
+def write_files(folder: Path, size: tuple[int, int], count: int = 512) -> Path:
     """A dataset of JPEG images with PNG masks, for timing a pipeline from files."""
     batch = fixed_batch(count, size)
     for name in "images", "masks":
