@@ -37,7 +37,10 @@ def read_manifest(path: str) -> Dataset:
         row = dict(zip(header, cells, strict=False))
         if not row.get("image"):
             raise InputError(f"{path}, line {line}: no image is named")
-        if any(cells[len(header) :]):
+        if not (_NAMES_IMAGE.search(row["image"]) or os.path.isfile(locate(row["image"]))):
+            excluded.append(Excluded(path, f"line {line} names no image: {row['image']!r}"))
+            continue
+        if layout == "manifest" and any(cells[len(header) :]):
             raise InputError(
                 f"{path}, line {line}: more cells than columns; quote names with commas"
             )

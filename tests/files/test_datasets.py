@@ -108,7 +108,7 @@ def test_other_tools_paths_may_be_relative_to_the_working_directory(tmp_path, sa
         (b"", "not a manifest"),
         (b"image,maks\na.png,b.png\n", "columns image and mask"),
         (b"image,mask\n,b.png\n", "line 2: no image"),
-        (b"image,mask\na,1.png,b.png\n", "line 2: more cells"),
+        (b"image,mask\na.png,b,1.png\n", "line 2: more cells"),
         (b"image,mask\na.png,b.png\na.png,\n", "line 3: .* another mask"),
         ("image,mask\né.png,\n".encode("cp1252"), "not UTF-8"),
     ],
