@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -53,6 +54,10 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="mfcn")
+    except SystemExit as ending:
+        if ending.code == 128 + signal.SIGINT:
+            notice("mfcn: interrupted")
+        raise
     except InputError as error:
         notice(f"mfcn: {error}")
         sys.exit(2)

@@ -1,5 +1,6 @@
 """A dataset's features, computed once for the protocol and all its controls."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from sklearn.base import clone
 from mfcn_jax.drlbp.descriptor import DWTDRLBP
 from mfcn_jax.errors import InputError
 from mfcn_jax.files.headers import header_features
+from mfcn_jax.files.masks import read_mask
 from mfcn_jax.files.parallel import attempt_each
 from mfcn_jax.files.samples import Dataset, Excluded, Sample
 from mfcn_jax.files.splits import host_of
@@ -43,20 +45,31 @@ def describe(dataset: Dataset, descriptor: DWTDRLBP, qualities: Sequence[int | N
     features = np.empty((len(qualities), len(dataset), descriptor.n_features), np.float32)
     samples: list[Sample] = []
     headers, excluded = [], list(dataset.excluded)
-    results = attempt_each(
-        lambda s: ([d.describe(s.image) for d in descriptors], header_features(s.image)),
-        dataset.samples,
-    )
-    for sample, result in track(results, "Describing", len(dataset)):
+
+    def read(sample: Sample) -> tuple[list[np.ndarray], dict[str, float | str], Sample]:
+        rows = [each.describe(sample.image) for each in descriptors]
+        return rows, header_features(sample.image), _with_size(sample)
+
+    for sample, result in track(attempt_each(read, dataset.samples), "Describing", len(dataset)):
         if isinstance(result, InputError):
             excluded.append(Excluded.of(sample.image, result))
         else:
             features[:, len(samples)] = result[0]
-            samples.append(sample)
             headers.append(result[1])
+            samples.append(result[2])
     return Described(
         samples, dict(zip(qualities, features[:, : len(samples)], strict=True)), headers, excluded
     )
+
+
+def _with_size(sample: Sample) -> Sample:
+    """Where the dataset does not say how large the region is, its mask may."""
+    if sample.mask and "size" not in sample.traits:
+        with contextlib.suppress(InputError):
+            share = read_mask(sample.mask, sample.rule).mean()
+            size = "small" if share < 0.05 else "medium" if share < 0.2 else "large"
+            return sample._replace(traits={**sample.traits, "size": size})
+    return sample
 
 
 def combine(parts: Sequence[Described]) -> Described:

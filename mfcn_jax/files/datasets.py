@@ -42,10 +42,9 @@ def open_dataset(path: Path | Dataset, *, masks: bool | None = True) -> Dataset:
         excluded += [Excluded(image, _NO_MASK) for image in unmasked]
         samples = [sample for sample in samples if sample.mask or not sample.tampered]
     else:
-        samples = [sample._replace(mask=None) for sample in samples]
         excluded = [] if os.path.isdir(dataset.path) else excluded
     if os.path.isdir(dataset.path):
-        samples = [sample for sample in samples if _passes(sample, excluded)]
+        samples = [sample for sample in samples if _passes(sample, masks is not False, excluded)]
     if not samples:
         why = f" ({excluded[0].path}: {excluded[0].reason})" if excluded else ""
         raise InputError(f"{os.fspath(path)} has no usable image{why}")
@@ -87,9 +86,9 @@ def _select(samples: list[Sample], subset: str) -> list[Sample]:
     return [s for s in samples if s.traits.get(name, None if s.tampered else subset) == subset]
 
 
-def _passes(sample: Sample, excluded: list[Excluded]) -> bool:
+def _passes(sample: Sample, masks: bool, excluded: list[Excluded]) -> bool:
     try:
-        sample.check()
+        (sample if masks else sample._replace(mask=None)).check()
     except InputError as error:
         excluded.append(Excluded.of(sample.image, error))
         return False

@@ -75,6 +75,7 @@ class _Bands:
         wanted = max(768, 2 * max(kernel.shape[1:]))
         fitting = max(1, wanted // (rows * self.columns))
         self.images = max(n for n in range(1, fitting + 1) if batch % n == 0)
+        # Few parts, unless a few more would spare rows of padding.
         least = -(-rows * self.columns // wanted)
         self.parts = min(range(least, 2 * least), key=lambda n: -(-rows // n) * n + n / 4)
         self.rows = -(-rows // self.parts)

@@ -103,6 +103,10 @@ def locate(paths: Sequence[str], out: Path, localizer: Localizer) -> dict[str, A
         "passed_over": passed_over,
         "model_sha256": localizer.model.sha256,
         "method": localizer.method,
+        "thresholds": {
+            "surface": localizer.model.threshold,
+            "edge": localizer.model.edge_threshold,
+        },
         "verdict_rule": dataclasses.asdict(localizer.verdict),
         "versions": versions(),
     }

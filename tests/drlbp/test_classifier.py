@@ -94,6 +94,7 @@ def test_the_controls_expose_an_accuracy_that_comes_from_saving(
     assert leaky["controls"]["reencoded"]["accuracy"] < 0.75 and "headers alone" in leaky["meaning"]
     assert (result["tampered"], result["authentic"], len(result["cross_dataset"])) == (53, 42, 4)
     assert set(result["groups"]["format"]) == {"JPEG", "PNG"} and (tmp_path / "o/roc.png").exists()
+    assert result["groups"]["size"]["large"]["images"] == 23
     assert result["fpr"]["mean"] == pytest.approx(1 - result["tnr"]["mean"])
 
 
