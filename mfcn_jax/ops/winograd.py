@@ -136,9 +136,11 @@ def _backward(tile: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, 
     def add_band(dkernel: Array, index: Any) -> tuple[Array, Array]:
         tiles = _to_tiles(bands.take(padded, index, bands.margin), b_t, tile)
         dkernel += _to_tiles(bands.take(x, index, 0), a_t.T, tile).mT @ tiles
-        if tiles.shape[1] < 2 * kernel.shape[1]:  # Transpose the smaller operand.
-            return dkernel, _from_tiles((kernel @ tiles.mT).mT, a_t, bands)
-        return dkernel, _from_tiles(tiles @ kernel.mT, a_t, bands)
+        if tiles.shape[1] >= 2 * kernel.shape[1]:
+            return dkernel, _from_tiles(tiles @ kernel.mT, a_t, bands)
+        # Transposing the kernel would cost more than the product. The reshape stops XLA doing so.
+        turned = (kernel @ tiles.mT).reshape(bands.window, bands.window, kernel.shape[1], -1)
+        return dkernel, _from_tiles(turned.mT, a_t, bands)
 
     dkernel, dx = jax.lax.scan(add_band, jnp.zeros_like(kernel), bands.indices)
     return bands.join(dx), dkernel
