@@ -51,7 +51,9 @@ def _ours(side, case, recipe, network, batch, files):
         batches = loader.batches(stream, case.batch)
     if case.task == "input":
         examples, steps = jit(trainer.examples), itertools.count()
-        return lambda: examples(next(batches), np.int32(next(steps))), jax.block_until_ready
+        return lambda: examples(
+            trainer.shard(next(batches)), np.int32(next(steps))
+        ), jax.block_until_ready
     step = train_job(trainer, network, batches)
     return lambda: step()["loss"], jax.block_until_ready
 

@@ -13,7 +13,7 @@ from flax import nnx
 from mfcn_jax.files.images import pyramid, resize
 from mfcn_jax.inference.tiling import Tile, cut
 from mfcn_jax.models.network import MFCN
-from mfcn_jax.ops.runtime import device_mesh, jit
+from mfcn_jax.ops.runtime import device_mesh, jit, split_over
 
 _ACCELERATOR_TILES = 8  # For each device. On CPU one tile at a time is fastest: it stays in cache.
 
@@ -48,12 +48,14 @@ class Engine:
         graph, state = nnx.split(folded)
         arrays, tree = jax.tree.flatten(state)
         self._structure = graph, tree
-        self._arrays = jax.device_put(arrays, jax.NamedSharding(self.mesh, jax.P()))
+        self._arrays = jax.block_until_ready(
+            jax.device_put(arrays, jax.NamedSharding(self.mesh, jax.P()))
+        )
 
     def forward(self, images: np.ndarray) -> jax.Array:
         """uint8 (N, H, W, 3) to logits (N, branches, H, W). The devices must divide N."""
         with jax.set_mesh(self.mesh):
-            batch = jax.device_put(images, jax.NamedSharding(self.mesh, jax.P("batch")))
+            batch = split_over(self.mesh, images)
             return _compiled_forward()(self._structure, self._dtype, self._arrays, batch)
 
     def run(

@@ -18,7 +18,7 @@ CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
 }
 # From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 
 
 def jit(function: Callable[..., Any], **arguments: Any) -> Any:
@@ -30,6 +30,19 @@ def jit(function: Callable[..., Any], **arguments: Any) -> Any:
 def device_mesh(devices: Sequence[Any]) -> jax.sharding.Mesh:
     """One axis, over which batches are split."""
     return jax.sharding.Mesh(np.array(devices), ("batch",))
+
+
+def split_over(mesh: jax.sharding.Mesh, batch: Any) -> Any:
+    """This host's NumPy arrays as its part of a batch on the mesh. JAX arrays stay as they are."""
+    sharding = jax.NamedSharding(mesh, jax.P("batch"))
+
+    def place(x: Any) -> jax.Array:
+        if sharding.is_fully_addressable or isinstance(x, jax.Array):
+            return jax.device_put(x, sharding)
+        return jax.make_array_from_process_local_data(sharding, x)
+
+    # A program whose input is still being copied would run on another thread: see `tune_process`.
+    return jax.block_until_ready(jax.tree.map(place, batch))
 
 
 @functools.cache
@@ -44,7 +57,8 @@ def keep_freed_memory() -> None:
     takes a third of a train step. Only the main thread's arena can keep blocks that large.
     """
     if libc := _glibc():
-        settings = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1}
+        # A pad as large as a thread's heap keeps those heaps too.
+        settings = {_M_TOP_PAD: 64 << 20, _M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1}
         for parameter, value in settings.items():
             libc.mallopt(parameter, value)
 

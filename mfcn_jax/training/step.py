@@ -15,7 +15,7 @@ from mfcn_jax.inference.engine import default_dtype
 from mfcn_jax.models.layers import CONVOLVED
 from mfcn_jax.models.network import MFCN
 from mfcn_jax.ops.augmentation import Batch, augment
-from mfcn_jax.ops.runtime import device_mesh, jit
+from mfcn_jax.ops.runtime import device_mesh, jit, split_over
 from mfcn_jax.training.loss import median_frequency_weights, splice_loss, targets_of
 from mfcn_jax.training.recipe import Recipe
 
@@ -69,20 +69,12 @@ class Trainer:
 
     def replicate(self, tree: Any) -> Any:
         """Copies of the host's arrays, on every device."""
-        return jax.tree.map(
-            lambda x: jax.make_array_from_process_local_data(self.replicated, np.array(x)), tree
-        )
+        place = partial(jax.make_array_from_process_local_data, self.replicated)
+        return jax.block_until_ready(jax.tree.map(lambda x: place(np.array(x)), tree))
 
     def shard(self, tree: Any) -> Any:
         """This host's part of a batch, as its part of the global one."""
-        sharding = jax.NamedSharding(self.mesh, jax.P("batch"))
-
-        def place(x: Any) -> Array:
-            return (
-                x if isinstance(x, Array) else jax.make_array_from_process_local_data(sharding, x)
-            )
-
-        return jax.tree.map(place, tree)
+        return split_over(self.mesh, tree)
 
     def network(self, state: State) -> MFCN:
         """The network, with its weights copied to the host."""
