@@ -126,10 +126,10 @@ def main() -> None:
     parser.add_argument("--recipes", nargs="+", default=["mfcn", "compact"])
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
     parser.add_argument(
-        "--sizes", nargs="+", default=["256x384", "224x224", "301x427"][: 1 if gpu else 3]
+        "--sizes", nargs="+", default=["256x384", "224x224", "275x339"][: 1 if gpu else 3]
     )
     parser.add_argument("--batches", nargs="+", type=int, default=[32] if gpu else [1, 8])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--eager-only", action="store_true", help="skip the peers that are slow to compile"
     )

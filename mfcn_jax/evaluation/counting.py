@@ -81,7 +81,11 @@ class SavedMaps:
         # A map that `locate` made of another file which still exists is not this image's.
         foreign = {path for image, path in named.items() if os.path.exists(image)}
         ours = dict(zip(left, unique_stems(left), strict=True))
-        paths |= pair(left, sorted(maps - foreign), [*BY_NAME, (ours.__getitem__, stem)])[0]
+        paths |= pair(
+            left,
+            sorted(maps - foreign),
+            [(_in_folder, _in_folder), *BY_NAME, (ours.__getitem__, stem)],
+        )[0]
         if not paths:
             raise InputError(f"no map in {folder} is named after an image of the dataset")
         return cls(paths, verdict)
@@ -101,6 +105,10 @@ class SavedMaps:
             return count_levels(levels, sample.read_mask(size))
 
         return attempt_each(count, samples)
+
+
+def _in_folder(path: str) -> str:
+    return os.path.join(os.path.basename(os.path.dirname(path)), stem(path))
 
 
 def _read_results(folder: str) -> tuple[dict[str, str], Verdict]:

@@ -45,15 +45,8 @@ def bare_stem(mask: str) -> str:
     return _MASK_SUFFIX.sub("", stem(mask))
 
 
-def in_folder(name: Callable[[str], str]) -> Callable[[str], str]:
-    """The key `name`, told apart by the folder that the file is in."""
-    return lambda path: os.path.join(os.path.basename(os.path.dirname(path)), name(path))
-
-
 Key = Callable[[str], str]
 BY_NAME: tuple[tuple[Key, Key], ...] = (
-    (in_folder(stem), in_folder(stem)),
-    (in_folder(stem), in_folder(bare_stem)),
     (os.path.basename, os.path.basename),
     (os.path.basename, stem),
     (stem, stem),

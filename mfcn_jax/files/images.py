@@ -3,12 +3,13 @@
 import contextlib
 import io
 import os
+import struct
 import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from mfcn_jax.errors import InputError, Unreadable
 
@@ -39,6 +40,15 @@ SUFFIXES = frozenset(
 )
 # Naming the decoders keeps a disguised EPS file away from Ghostscript.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PPM")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def is_image_name(name: str) -> bool:
@@ -71,7 +81,7 @@ def open_image(source: Path | bytes) -> Iterator[Image.Image]:
         raise InputError(f"{name} does not exist") from error
     except UnidentifiedImageError as error:
         raise Unreadable(f"{name} is empty, damaged or not an image") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise Unreadable(f"{name} cannot be read: {reason}") from error
 
@@ -88,9 +98,9 @@ def displayed_size(path: Path) -> tuple[int, int]:
 def upright(image: Image.Image) -> Image.Image:
     """The decoded image, turned as its EXIF orientation says."""
     image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
-        return image
-    return ImageOps.exif_transpose(image)
+    # `ImageOps.exif_transpose` also rewrites the EXIF data, which fails if a tag is malformed.
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def read_image(source: ImageLike) -> np.ndarray:

@@ -39,8 +39,9 @@ def read_mask(source: str | bytes, rule: str = WHITE) -> np.ndarray:
         # A region painted on a transparent layer is in the alpha channel alone.
         painted = alpha.min() < alpha.max() and green.min() == green.max()
         values = alpha if painted else np.minimum(green, alpha) if rule == WHITE else green
-    # The ripples in a lossy file that is all but black are not a region.
-    bright = values > max(values.max() / 2, 16 if lossy else 0)
+    # Small whole numbers label regions, but in a lossy file they are ripples on black.
+    labels = values.dtype.kind != "f" and values.max() <= 16
+    bright = values > ((16 if lossy else 0) if labels else values.max() / 2)
     return ~bright if rule == BLACK else bright
 
 

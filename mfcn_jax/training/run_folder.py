@@ -61,11 +61,15 @@ def _stored_data(folder: Path) -> object:
         raise InputError(f"{folder / RUN} is damaged: {error}") from error
 
 
-def record(folder: Path, recipe: Recipe, data: TrainingData) -> None:
-    """Write what the run is made of, unless the folder's run was on other data."""
+def check_data(folder: Path, data: TrainingData) -> None:
+    """Refuse a folder whose run was on other data."""
     if (folder / RUN).exists() and _stored_data(folder) != data.identity:
         raise InputError(f"{folder} is a run on other data; choose another output folder")
     hosts.wait_for_all("checked")
+
+
+def record(folder: Path, recipe: Recipe, data: TrainingData) -> None:
+    """Write what the run is made of."""
     if hosts.is_leader():
         (folder / MARKER).touch()
         write_text(folder / RECIPE, recipe.to_toml())

@@ -151,7 +151,8 @@ def _trained_on(model: Path | None, dataset: Dataset) -> dict[str, int] | None:
         return None
     trained = read_manifest(str(listing)).samples
     images, hosts = {os.path.realpath(s.image) for s in trained}, {host_of(s) for s in trained}
-    return {
-        "images": sum(os.path.realpath(sample.image) in images for sample in dataset.samples),
-        "same_host": sum(host_of(sample) in hosts for sample in dataset.samples),
-    }
+    groups = {sample.group for sample in trained}
+    seen = [os.path.realpath(sample.image) in images for sample in dataset.samples]
+    # Two stems that are merely equal, such as 0001, show no common host.
+    related = [s.group in hosts if s.group else host_of(s) in groups for s in dataset.samples]
+    return {"images": sum(seen), "same_host": int(np.logical_or(seen, related).sum())}

@@ -53,6 +53,12 @@ def test_pairing_is_by_name_and_what_is_left_out_is_named(tmp_path, save):
     assert "the mask is 8x12 pixels and the image is 12x8" in [e.reason for e in dataset.excluded]
 
 
+def test_a_mask_in_another_subfolder_is_not_borrowed(tmp_path, save):
+    for name in "images/x/1.png", "images/x/2.png", "masks/y/1.png", "masks/x/2.png":
+        save(tmp_path / name, MASK)
+    assert names(open_dataset(tmp_path)) == ["2.png"]
+
+
 def test_carvalho_has_black_masks(tmp_path, save):
     save(tmp_path / "DSO-1/splicing-01.png", IMAGE)
     save(tmp_path / "DSO-1/normal-01.png", IMAGE)

@@ -93,6 +93,7 @@ def test_unusual_masks_read_alike(tmp_path, save):
     others = {
         "rim.png": rim,
         "lossy.jpg": WHITE_ON_BLACK,
+        "regions.png": MASK * np.uint8(np.arange(48) % 3 + 1),
         "deep.png": MASK * np.uint16(65535),
         "painted.png": painted,
     }

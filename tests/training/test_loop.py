@@ -105,6 +105,16 @@ def test_a_batch_of_two_overfits_fewer_images_than_a_batch_holds(splices, tmp_pa
     assert evaluate(tmp_path / "one.csv", model).pixel["f1_best"] > 0.85
 
 
+def test_with_photos_alone_the_validation_set_is_forged(tmp_path, save, photos):
+    for index in range(4):
+        save(tmp_path / f"photos/{index}.jpg", photos[index % 2][index * 50 :])
+    recipe = Recipe.load("tiny", ["steps=2", "validation_share=0.5", "class_weights=none"])
+    run = train(recipe, out=tmp_path / "run", photos=tmp_path / "photos").parent
+    held, trained = open_dataset(run / "validation.csv"), open_dataset(run / "train.csv")
+    assert held.tampered and held.authentic and len(trained) == 2
+    assert not {f"{s.group}.jpg" for s in held} & {s.image.rsplit("/", 1)[1] for s in trained}
+
+
 def test_fine_tuning_on_photos_beside_a_dataset(splices, model_file, tmp_path, save, photos):
     for index in range(3):
         save(tmp_path / f"photos/{index}.jpg", photos[index % 2][index * 50 :])
