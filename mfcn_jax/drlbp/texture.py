@@ -14,7 +14,7 @@ _RUN = 8
 
 def chroma(image: np.ndarray) -> list[np.ndarray]:
     """JPEG's Cb and Cr of uint8 RGB, less 128, rounded exactly to whole levels."""
-    red, green, blue = (image[..., channel].astype(np.int32) for channel in range(3))
+    red, green, blue = np.ascontiguousarray(image.transpose(2, 0, 1), np.int32)
     luma = 299 * red + 587 * green + 114 * blue
     return [(1000 * blue - luma + 886) // 1772, (1000 * red - luma + 701) // 1402]
 
@@ -47,12 +47,15 @@ def bands(plane: np.ndarray, wavelet: str) -> list[np.ndarray]:
     """
     halves = _analyse(plane.T, wavelet)
     # The offset keeps the dyadic values of spline wavelets off the rounding boundary.
-    quarters = (band + 0.499 for half in halves for band in _analyse(half.T, wavelet))
-    return [np.floor(band, out=band).astype(np.float32) for band in quarters]
+    quarters = (band for half in halves for band in _analyse(half.T, wavelet))
+    return [np.floor(np.add(b, 0.499, out=b), out=b).astype(np.float32) for b in quarters]
 
 
 def _codes_and_weights(band: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's LBP code and gradient magnitude. Outside the band, its border repeats."""
+    """Each pixel's LBP code and gradient magnitude, and two spare columns of no weight.
+
+    Outside the band, its border repeats.
+    """
     height, width = band.shape
     stride = width + 2
     padded = np.empty((height + 3, stride), band.dtype)
@@ -60,7 +63,7 @@ def _codes_and_weights(band: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     padded[0], padded[-2:] = padded[1], padded[-3]
 
     def shifted(down: int, right: int) -> np.ndarray:
-        # Flat views make each operation one contiguous loop. The spare columns go at the end.
+        # Flat views make each operation one contiguous loop.
         start = (1 + down) * stride + 1 + right
         return padded.ravel()[start : start + height * stride]
 
@@ -70,8 +73,12 @@ def _codes_and_weights(band: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         codes += codes
         codes += (shifted(*neighbour) >= centre).view(np.uint8)
     across, down = shifted(0, 1) - shifted(0, -1), shifted(1, 0) - shifted(-1, 0)
-    weights = np.sqrt(across * across + down * down)
-    return codes.reshape(height, stride)[:, :width], weights.reshape(height, stride)[:, :width]
+    across *= across
+    down *= down
+    across += down
+    weights = np.sqrt(across, out=across).reshape(height, stride)
+    weights[:, width:] = 0
+    return codes.reshape(height, stride), weights
 
 
 def drlbp(band: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
@@ -81,6 +88,7 @@ def drlbp(band: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
         [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
         for size, count in zip(band.shape, grid, strict=True)
     )
+    columns[-1] = slice(columns[-1].start, None)  # Whole rows need no copy.
     blocks = itertools.product(rows, columns)
     counts = np.array([np.bincount(codes[b].ravel(), weights[b].ravel(), 256) for b in blocks])
     code, complement = counts[:, :128], counts[:, :127:-1]

@@ -93,7 +93,7 @@ def find_images(paths: Iterable[str]) -> tuple[list[str], int]:
         path = os.path.abspath(given)
         files = images = [path]
         if os.path.isdir(path):
-            files = list_files(path)
+            files = [file for file in list_files(path) if os.path.basename(file) != MARKER]
             images = [file for file in files if is_image_name(os.path.basename(file))]
         others += len(files) - len(images)
         for image in images:

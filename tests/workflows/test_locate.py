@@ -61,5 +61,5 @@ def test_the_demo_finds_its_splice(mfcn, tmp_path):
 
     spliced, original = json.loads(mfcn("demo", "--out", tmp_path, "--json").out)["images"]
     assert (spliced["verdict"], original["verdict"]) == ("possible splice", "nothing found")
-    found, truth = np.asarray(Image.open(tmp_path / "masks/spliced.png")) > 0, splice()[2]
-    assert (found & truth).sum() / (found | truth).sum() > 0.7
+    levels, truth = np.asarray(Image.open(tmp_path / "maps/spliced.png")), splice()[2]
+    assert (levels[truth] >= 128).mean() > 0.95 and (levels[~truth] >= 128).mean() < 0.1
