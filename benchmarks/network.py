@@ -50,24 +50,27 @@ def workers(files: Path):
 
 
 def measure(ask, case: Case, sides: list[str], rounds: int, tolerance: float) -> dict:
-    outputs = ask(sides, case)
-    errors = {}
-    for side, output in outputs.items():
+    ours, errors, seconds = ask([OURS, sides[1]], case), {}, {}
+    for peer in sides[1:]:  # One at a time, because the large network fills the memory.
+        output = (ours if peer in ours else ask([peer], case))[peer]
         if output is not None:
-            errors[side] = float(abs(output - outputs[OURS]).max() / abs(output).max())
-            if not errors[side] < tolerance:
-                raise SystemExit(f"{side} disagrees with {OURS} by {errors[side]:.1e} in {case}")
-    seconds = {side: [] for side in sides}
-    for _, side in itertools.product(range(rounds), sides):
-        time.sleep(2 if case.task == "pipeline" else 0.2)  # Until the last side's threads rest.
-        seconds[side].append(ask([side], "time")[side])
-    ask(sides, "rest")
+            errors[peer] = float(abs(output - ours[OURS]).max() / abs(output).max())
+            if not errors[peer] < tolerance:
+                raise SystemExit(f"{peer} disagrees with {OURS} by {errors[peer]:.1e} in {case}")
+        seconds[peer] = {OURS: [], peer: []}
+        for _, side in itertools.product(range(rounds), [OURS, peer]):
+            time.sleep(
+                2 if case.task == "pipeline" else 0.2
+            )  # Until the other side's threads rest.
+            seconds[peer][side].append(ask([side], "time")[side])
+        ask([peer], "rest")
+    ask([OURS], "rest")
     # Ratios are taken within each round, so that a machine whose speed drifts favours no side.
-    ratios = {side: np.divide(seconds[side], seconds[OURS]) for side in sides[1:]}
+    ratios = {peer: np.divide(pair[peer], pair[OURS]) for peer, pair in seconds.items()}
+    times = {peer: pair[peer] for peer, pair in seconds.items()}
+    times[OURS] = [each for pair in seconds.values() for each in pair[OURS]]
     return case._asdict() | {
-        "images_per_second": {
-            side: case.batch / np.median(times) for side, times in seconds.items()
-        },
+        "images_per_second": {side: case.batch / np.median(t) for side, t in times.items()},
         "ratios": {side: np.percentile(r, [50, 25, 75]).tolist() for side, r in ratios.items()},
         "relative_errors": errors,
         "seconds": seconds,
@@ -126,7 +129,7 @@ def main() -> None:
     parser.add_argument("--recipes", nargs="+", default=["mfcn", "compact"])
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
     parser.add_argument(
-        "--sizes", nargs="+", default=["256x384", "224x224", "275x339"][: 1 if gpu else 3]
+        "--sizes", nargs="+", default=["256x384", "224x224", "197x251"][: 1 if gpu else 3]
     )
     parser.add_argument("--batches", nargs="+", type=int, default=[32] if gpu else [1, 8])
     parser.add_argument("--rounds", type=int, default=3)

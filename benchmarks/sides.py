@@ -153,6 +153,8 @@ def serve(side: str, pipe, files: str) -> None:
         job, wait = (_ours if in_jax else _theirs)(side, case, *inputs)
         first = job()
         first = None if from_files else np.asarray(first if in_jax else first.cpu())
+        if case.task == "inference":
+            timed(7)  # For its first calls with a large batch, XLA's scratch memory grows the heap.
         # A timing from files is long, so that the batches read ahead count for little.
         calls = 100 if case.task == "input" else 30 if from_files else math.ceil(0.5 / timed(1))
         pipe.send(first)
