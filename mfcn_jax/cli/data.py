@@ -80,6 +80,7 @@ def masks(path: DatasetPath, out: Out, json: options.Json = False) -> None:
 def forge(
     photos: Annotated[str, Argument(help="A folder of untouched photos.")],
     out: Out,
+    objects: options.Objects = None,
     count: Annotated[int, Option(min=1, help="How many images.")] = 200,
     size: Annotated[int, Option(min=32, max=4096, help="Their side, in pixels.")] = 256,
     seed: Annotated[int, Option(min=0)] = 0,
@@ -101,7 +102,8 @@ def forge(
             raise InputError(f"{setting} has no effect here: only forge.* and perturb.* keys do")
     recipe = Recipe.load("compact", settings or ())
     tune_process()
-    forged = write_forged(open_photos(photos), out, count, size, seed, recipe.perturb, recipe.forge)
+    untouched = open_photos(photos, objects)
+    forged = write_forged(untouched, out, count, size, seed, recipe.perturb, recipe.forge)
     _show_dataset(forged, out, json)
 
 

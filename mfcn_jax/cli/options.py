@@ -26,3 +26,6 @@ Perturb = Annotated[
         help="jpeg=QUALITY, blur=SIGMA in pixels, or noise=SNR in dB. May be repeated.",
     ),
 ]
+Objects = Annotated[
+    str | None, Option(metavar="DIR", help="Label maps of the photos' objects, to cut them out.")
+]

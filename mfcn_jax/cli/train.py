@@ -19,6 +19,7 @@ def train(
     photos: Annotated[
         str | None, Option(metavar="DIR", help="Untouched photos to forge from while training.")
     ] = None,
+    objects: options.Objects = None,
     validation: Annotated[
         str | None, Option(metavar="PATH", help="Validate on this, not on a share of the data.")
     ] = None,
@@ -41,15 +42,22 @@ def train(
 
     from mfcn_jax.ops.runtime import tune_process
     from mfcn_jax.training import hosts, loop
+    from mfcn_jax.training.stepping import Stopped
 
     tune_process()
     if distributed or (coordinator, processes, process_id) != (None, None, None):
         hosts.join(coordinator, processes, process_id)
     try:
         model = loop.train(
-            chosen, data or (), out, photos=photos, validation=validation, strict=strict
+            chosen,
+            data or (),
+            out,
+            photos=photos,
+            objects=objects,
+            validation=validation,
+            strict=strict,
         )
-    except loop.Stopped as stop:
+    except Stopped as stop:
         notice(f"mfcn: {stop}")
         raise Exit(stop.exit_status) from None
     show({"model": str(model), "steps": chosen.steps}, json, [f"Wrote {model}"])

@@ -6,15 +6,15 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from mfcn_jax.data.windows import photo_window
+from mfcn_jax.data.photos import Photo, forging_example
 from mfcn_jax.errors import InputError
 from mfcn_jax.files.datasets import MANIFEST
-from mfcn_jax.files.images import read_image, stem
+from mfcn_jax.files.images import stem
 from mfcn_jax.files.manifests import write_manifest
 from mfcn_jax.files.output import output_folder, write_png
 from mfcn_jax.files.parallel import attempt_each
 from mfcn_jax.files.samples import Dataset, Excluded, Sample
-from mfcn_jax.ops.augmentation import Batch, augment
+from mfcn_jax.ops.augmentation import augment
 from mfcn_jax.ops.forging import KINDS
 from mfcn_jax.ops.perturbations import window_size
 from mfcn_jax.ops.runtime import jit
@@ -37,11 +37,11 @@ def write_forged(
     order = np.random.default_rng(seed).permutation(len(photos))
     # Hosts and donors come from the photos that decode, and no more are decoded than needed.
     usable, excluded = [], []
-    for path, read in attempt_each(read_image, (photos[i].image for i in order)):
+    for photo, read in attempt_each(Sample.read, (photos[i] for i in order)):
         if isinstance(read, InputError):
-            excluded.append(Excluded.of(path, read))
+            excluded.append(Excluded.of(photo.image, read))
             continue
-        usable.append(path)
+        usable.append(photo)
         if len(usable) == 2 * count:
             break
     if not usable:
@@ -55,13 +55,12 @@ def write_forged(
         rng = np.random.default_rng([seed, index])
         host = index % len(usable)
         donor = (host + rng.integers(1, max(2, len(usable)))) % len(usable)
-        pixels = [photo_window(usable[i], window, rng)[None] for i in (host, donor)]
-        batch = Batch(
-            pixels[0], np.zeros((1, window, window), np.uint8), pixels[1], np.ones(1, bool)
-        )
+        first, second = (Photo(p.image, p.mask) for p in (usable[host], usable[donor]))
+        example = forging_example(first, second, window, forging.objects, rng)
+        batch = jax.tree.map(lambda part: part[None], example)
         key = jax.random.key(rng.integers(2**31))
         image, label, kind = (np.asarray(part)[0] for part in forge_batch(batch, key))
-        name, group = f"{index:06}.png", stem(usable[host])
+        name, group = f"{index:06}.png", stem(usable[host].image)
         write_png(images / name, image)
         if not label.any():
             return Sample(str(images / name), False, group=group)

@@ -9,13 +9,16 @@ import grain
 import jax
 import numpy as np
 
+from mfcn_jax.data.photos import Photo, forging_example
 from mfcn_jax.data.records import Records
-from mfcn_jax.data.windows import labelled_window, photo_window
+from mfcn_jax.data.windows import labelled_window
 from mfcn_jax.files.images import read_image
 from mfcn_jax.files.masks import read_mask
 from mfcn_jax.files.parallel import cores
 from mfcn_jax.files.samples import Sample
 from mfcn_jax.ops.augmentation import Batch
+
+_DECODED_BYTES = 1 << 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,18 +32,33 @@ class Source:
 
 
 def examples(
-    sources: Sequence[Source], size: int, sides: tuple[int, ...], seed: int
+    sources: Sequence[Source], size: int, sides: tuple[int, ...], seed: int, objects: float = 0
 ) -> grain.MapDataset:
-    """Single examples of `size` pixels a side. Each source is shuffled anew for every epoch."""
+    """Single examples of `size` pixels a side. Each source is shuffled anew for every epoch.
+
+    `objects` is the chance that a window to forge from is laid around an outlined object.
+    """
     forging = any(source.forged for source in sources)
+
+    decoded: dict[str, Photo] = {}
+    room = _DECODED_BYTES
+
+    def photo(source: Source, sample: Sample) -> Photo:
+        """Decoding takes longer than forging, so the photos that fit stay in memory."""
+        nonlocal room
+        if (found := decoded.get(sample.image)) is None:
+            record = source.records.read(sample)
+            found = Photo(record["image"], record["mask"])
+            if room > 0:
+                decoded[sample.image], room = found, room - found.nbytes
+        return found
 
     def example(drawn: tuple[int, Sample], rng: np.random.Generator) -> Batch:
         source, sample = sources[drawn[0]], drawn[1]
-        record = source.records.read(sample)
         if source.forged:
-            other = source.records.read(source.samples[rng.integers(len(source.samples))])
-            image, donor = (photo_window(photo["image"], size, rng) for photo in (record, other))
-            return Batch(image, np.zeros((size, size), np.uint8), donor, np.True_)
+            donor = photo(source, source.samples[rng.integers(len(source.samples))])
+            return forging_example(photo(source, sample), donor, size, objects, rng)
+        record = source.records.read(sample)
         image = read_image(record["image"])
         mask = (
             read_mask(record["mask"], sample.rule)
@@ -48,7 +66,9 @@ def examples(
             else np.zeros(image.shape[:2], bool)
         )
         image, label = labelled_window(image, mask, size, sides, rng)
-        return Batch(image, label, np.zeros_like(image) if forging else None, np.False_)
+        return Batch(
+            image, label, np.zeros((size, size, 4), np.uint8) if forging else None, np.False_
+        )
 
     streams = [
         grain.MapDataset.source([(index, s) for s in source.samples]).shuffle(seed).repeat()

@@ -5,7 +5,7 @@ import os
 
 from mfcn_jax.errors import InputError, unknown
 from mfcn_jax.files.casia import read_casia
-from mfcn_jax.files.folders import list_images
+from mfcn_jax.files.folders import list_images, pair
 from mfcn_jax.files.images import Path
 from mfcn_jax.files.layouts import read_carvalho, read_columbia, read_nimble, read_plain
 from mfcn_jax.files.manifests import read_manifest
@@ -51,14 +51,26 @@ def open_dataset(path: Path | Dataset, *, masks: bool | None = True) -> Dataset:
     return dataclasses.replace(dataset, path=whole, samples=samples, excluded=excluded)
 
 
-def open_photos(path: Path) -> Dataset:
-    """Every image under a folder, as untouched photos."""
-    root = os.path.abspath(path)
-    if not os.path.isdir(root):
+def open_photos(path: Path, objects: Path | None = None) -> Dataset:
+    """Every image under a folder, as untouched photos.
+
+    The `mask` of each is the label map of the same name in `objects`, if there is one.
+    """
+    maps = [] if objects is None else _images_under(objects)
+    images = sorted(set(_images_under(path)) - set(maps))
+    outlines, _ = pair(images, maps) if maps else ({}, [])
+    if objects is not None and not outlines:
+        raise InputError(f"no image in {os.fspath(objects)} has the name of a photo")
+    samples = [Sample(image, False, outlines.get(image)) for image in images]
+    return Dataset(os.path.abspath(path), "photos", samples)
+
+
+def _images_under(path: Path) -> list[str]:
+    if not os.path.isdir(path):
         raise InputError(f"{os.fspath(path)} is not a folder")
-    if not (images := list_images(root)):
+    if not (images := list_images(os.path.abspath(path))):
         raise InputError(f"{os.fspath(path)} holds no image")
-    return Dataset(root, "photos", [Sample(image, False) for image in images])
+    return images
 
 
 def _list(root: str) -> Dataset:

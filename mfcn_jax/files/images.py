@@ -151,6 +151,17 @@ def shrink(array: np.ndarray, side: int) -> np.ndarray:
     return resize(array, *(max(1, round(size * factor)) for size in array.shape[:2]))
 
 
+def mirror_pad(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """(H, W, C) grown down and to the right, by a mirror image since that draws no false outline.
+
+    Past one mirror image the last pixels repeat: a second one would look like a copy-move.
+    """
+    spare = np.subtract((height, width, image.shape[2]), image.shape)
+    mirrored = np.minimum(spare, image.shape)
+    image = np.pad(image, [(0, n) for n in mirrored], "symmetric")
+    return np.pad(image, [(0, n) for n in spare - mirrored], "edge")
+
+
 def pyramid(size: tuple[int, ...], sides: tuple[int, ...]) -> list[tuple[int, int]]:
     """The (height, width) of each scale at which a network sees an image, coarse to fine.
 

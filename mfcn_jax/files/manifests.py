@@ -63,7 +63,9 @@ def read_manifest(path: str) -> Dataset:
 
 def write_manifest(path: Path, samples: Iterable[Sample]) -> None:
     """Write our manifest, with paths relative to it."""
-    samples, folder = list(samples), os.path.realpath(path.parent)
+    # The mask of an untouched photo outlines its objects, and here it would read as tampering.
+    samples = [s if s.tampered else s._replace(mask=None) for s in samples]
+    folder = os.path.realpath(path.parent)
     traits = [name for name in TRAITS if any(name in sample.traits for sample in samples)]
     polarity = {rule: name for name, rule in _RULES.items()}
     rows = (

@@ -45,6 +45,15 @@ def read_mask(source: str | bytes, rule: str = WHITE) -> np.ndarray:
     return ~bright if rule == BLACK else bright
 
 
+def read_objects(source: str | bytes) -> np.ndarray:
+    """A label map as uint8 (H, W): 0 for the background, and one value for each object."""
+    with open_image(source) as file:
+        image = upright(file)
+        if file.format != "JPEG" and image.mode in ("L", "P"):
+            return np.asarray(image)
+    return read_mask(source).astype(np.uint8)
+
+
 def _is_grey(image: object) -> bool:
     red, green, blue = np.moveaxis(np.asarray(image), 2, 0)[:3]
     brightest, darkest = (
@@ -61,7 +70,10 @@ def to_levels(probability: np.ndarray) -> np.ndarray:
         return probability
     if not (probability.min() >= 0 and probability.max() <= 1):
         raise InputError(f"a map holds 0..1, not {probability.min()}..{probability.max()}")
-    return np.rint(probability * np.float32(255)).astype(np.uint8)
+    levels = np.empty(probability.shape, np.uint8)
+    for top in range(0, len(levels), 64):  # In strips, a large map needs no copy in floats.
+        levels[top : top + 64] = np.rint(probability[top : top + 64] * np.float32(255))
+    return levels
 
 
 def read_map(path: str) -> np.ndarray:

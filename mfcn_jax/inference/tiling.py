@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mfcn_jax.files.images import mirror_pad
+
 SIDES = (256, 384, 512)
 _OVERLAP = 96
 
@@ -43,11 +45,8 @@ class Tile:
         self._pixels, self._logits, self._weights = pixels, logits, weights
 
     def pixels(self) -> np.ndarray:
-        """uint8 (*shape, 3). A mirror image fills the rest, since it draws no false outline."""
-        spare = [
-            (0, side - size) for side, size in zip(self.shape, self._pixels.shape, strict=False)
-        ]
-        return np.pad(self._pixels, [*spare, (0, 0)], "symmetric")
+        """uint8 (*shape, 3)."""
+        return mirror_pad(self._pixels, *self.shape)
 
     def add(self, logits: np.ndarray) -> None:
         """Blend in the network's (branches, *shape) answer."""

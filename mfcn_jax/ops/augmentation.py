@@ -17,8 +17,8 @@ class Batch(NamedTuple):
 
     Attributes:
         image: uint8 (N, S, S, 3).
-        label: uint8 (N, S, S).
-        donor: uint8 (N, S, S, 3), or None when nothing is forged.
+        label: uint8 (N, S, S). For a photo to be forged: the cover of an object, 0..255.
+        donor: uint8 (N, S, S, 4), RGB and such a cover, or None when nothing is forged.
         forged: bool (N,), true for an untouched photo that is there to be forged.
     """
 
@@ -42,7 +42,8 @@ def augment(
         if (donor := one.donor) is not None:
 
             def forged() -> tuple[Array, Array, Array]:
-                result, mask, kind = forge(image, planes(donor), forge_key, forging)
+                host = jnp.concatenate([image, label[None]])
+                result, mask, kind = forge(host, planes(donor), forge_key, forging)
                 return result, mask.astype(jnp.uint8), kind
 
             image, label, kind = jax.lax.cond(one.forged, forged, lambda: (image, label, kind))

@@ -42,14 +42,17 @@ def _likeness(draws: Draws, colours: Array, centre: Array, radius: Array) -> Arr
     return (outside - inside) / (outside + inside + 12)
 
 
-def random_region(draws: Draws, donor: Array, centre: Array, objects: float) -> Array:
+def random_region(
+    draws: Draws, donor: Array, centre: Array, largest: Array, objects: float
+) -> Array:
     """How much of each pixel, 0..1, a random region at `centre` of a (3, S, S) donor covers.
 
-    With the chance `objects`, the outline is drawn towards the donor's own edges.
+    Its radius is at most `largest` times S. With the chance `objects`, the outline is drawn
+    towards the donor's own edges.
     """
     size = donor.shape[1]
     half = (size + 1) // 2  # The field is smooth, so half the resolution is enough.
-    centre, radius = centre / 2, draws.log_uniform(0.09, 0.55) * half
+    centre, radius = centre / 2, draws.log_uniform(0.08, largest) * half
     angle = jnp.where(draws.chance(0.3), 0, draws.uniform(0, 2 * np.pi))
     stretch = draws.log_uniform(0.6, 1.7)
     y, x = (np.indices((half, half), np.float32) - centre[:, None, None]) / radius
@@ -64,10 +67,19 @@ def random_region(draws: Draws, donor: Array, centre: Array, objects: float) -> 
         colours = jax.image.resize(donor, (3, half, half), "linear")
         return field + 1.3 * blur(_likeness(draws, colours, centre, radius), 1.5, 1.5)
 
-    field = draws.sometimes(0.5, lasso, _outline(draws, u, v))
-    field = jax.image.resize(
-        draws.sometimes(objects, follow_objects, field), (size, size), "linear"
-    )
+    field = draws.sometimes(0.35, lasso, _outline(draws, u, v))
+    field = draws.sometimes(objects, follow_objects, field)
+    return _cover(jax.image.resize(field, (size, size), "linear"))
+
+
+def cut_out(draws: Draws, cover: Array) -> Array:
+    """An object's `cover`, 0..1, as a hand would trace it: a little inside, outside or astray."""
+    level = draws.uniform(0.35, 0.8) + draws.uniform(0, 0.19) * smooth_field(draws, 12, cover.shape)
+    return _cover(blur(cover, draws.uniform(0.8, 2), 1.5) - level)
+
+
+def _cover(field: Array) -> Array:
+    """How much of each pixel lies where a smooth field is positive."""
     down, across = jnp.gradient(field)
     # The field over its slope is the distance to the outline, in pixels.
     return jnp.clip(0.5 + field * jax.lax.rsqrt(down * down + across * across + 1e-12), 0, 1)

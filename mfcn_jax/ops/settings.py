@@ -21,8 +21,8 @@ class Perturb:
 class Forge:
     """Chances: that a photo stays `untouched`, and that a forgery is each of the others."""
 
-    untouched: float = 0.25
-    copy_move: float = 0.35
+    untouched: float = 0.3
+    copy_move: float = 0.3
     objects: float = 0.45
-    warped: float = 0.5
-    blended: float = 0.15
+    warped: float = 0.4
+    blended: float = 0.2

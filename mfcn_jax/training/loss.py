@@ -37,6 +37,18 @@ def splice_loss(
     return loss
 
 
+def verdict_loss(logits: Array, targets: Array, valid: Array) -> Array:
+    """The cross-entropy of "this image was tampered", read from its most suspect 16 x 16 cells.
+
+    One false mark barely changes the mean over pixels, yet it flags the image.
+    """
+    surface = jnp.where(valid[:, 0], logits[:, 0], -20)
+    count, rows, columns = len(surface), surface.shape[1] // 16, surface.shape[2] // 16
+    cells = surface[:, : 16 * rows, : 16 * columns].reshape(count, rows, 16, columns, 16)
+    suspicion = jax.nn.logsumexp(cells.mean((2, 4)), (1, 2))
+    return optax.sigmoid_binary_cross_entropy(suspicion, targets[:, 0].any((1, 2))).mean()
+
+
 def median_frequency_weights(pixels: np.ndarray) -> np.ndarray:
     """(branches, 2) from each image's count of each class, (images, branches, 2).
 

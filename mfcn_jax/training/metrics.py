@@ -2,13 +2,17 @@
 
 import json
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
+from mfcn_jax.errors import InputError
 from mfcn_jax.files.output import write_text
 
 METRICS = "metrics.jsonl"
@@ -39,3 +43,32 @@ class Metrics:
 
     def close(self) -> None:
         self._events.close()
+
+
+class Window:
+    """The steps since the last row of metrics."""
+
+    def __init__(self) -> None:
+        self.began, self.waited = time.perf_counter(), 0.0
+        self.steps: list[dict[str, Any]] = []
+
+    def timed(self, batches: Iterator[Any]) -> Any:
+        began = time.perf_counter()
+        batch = next(batches)
+        self.waited += time.perf_counter() - began
+        return batch
+
+    def row(self, step: int, batch_size: int) -> dict[str, Any]:
+        steps = jax.device_get(self.steps)
+        elapsed = time.perf_counter() - self.began
+        for number, metrics in enumerate(steps, step - len(steps) + 1):
+            if not np.isfinite(metrics["loss"]):
+                raise diverged(f"the loss became {metrics['loss']} at step {number}")
+        means = {k: float(np.mean([s[k] for s in steps])) for k in ("loss", "predicted_share")}
+        speed = len(steps) * batch_size / elapsed
+        return means | {"images_per_second": speed, "data_wait": self.waited / elapsed}
+
+
+def diverged(what: str) -> InputError:
+    """The error for a run whose numbers have overflowed."""
+    return InputError(f"{what}; earlier checkpoints are kept. Try a lower learning_rate")

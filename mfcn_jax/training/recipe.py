@@ -14,6 +14,7 @@ _RANGES = {
     "learning_rate": (1e-12, 1e30),
     "weight_decay": (0, 1e3),
     "dice": (0, 1e3),
+    "verdict_loss": (0, 1e3),
     "weights": (1e-6, 1e12),
     "validation_share": (0, 0.9),
     "perturb.scale": (0.25, 4),
@@ -49,6 +50,7 @@ class Recipe:
 
     class_weights: Literal["median-frequency", "none"] = "median-frequency"
     dice: float = 0.0
+    verdict_loss: float = 0.0
     edge_width: int = 3
 
     precision: Literal["auto", "float32", "bfloat16"] = "auto"

@@ -16,7 +16,7 @@ from mfcn_jax.models.layers import CONVOLVED
 from mfcn_jax.models.network import MFCN
 from mfcn_jax.ops.augmentation import Batch, augment
 from mfcn_jax.ops.runtime import device_mesh, jit, split_over
-from mfcn_jax.training.loss import median_frequency_weights, splice_loss, targets_of
+from mfcn_jax.training.loss import median_frequency_weights, splice_loss, targets_of, verdict_loss
 from mfcn_jax.training.recipe import Recipe
 
 
@@ -118,6 +118,8 @@ class Trainer:
             network = nnx.merge(self._graph, parameters, statistics)
             logits = network(images, self.dtype)
             loss = splice_loss(logits, targets, valid, state.class_weights, self.recipe.dice)
+            if self.recipe.verdict_loss:
+                loss += self.recipe.verdict_loss * verdict_loss(logits, targets, valid)
             share = ((logits[:, :1] > 0) & valid).sum() / jnp.maximum(valid.sum(), 1)
             statistics = nnx.to_pure_dict(nnx.state(network, nnx.BatchStat))
             return loss / parts, (statistics, {"loss": loss, "predicted_share": share})

@@ -83,7 +83,8 @@ def test_labels_follow_their_images_through_crops_and_flips():
 
 def test_a_forged_mask_is_exactly_what_was_pasted(photos, monkeypatch):
     monkeypatch.setattr("mfcn_jax.ops.forging._history", lambda image, key: image)
-    host, donor = np.zeros((3, 64, 64), np.float32), np.full((3, 64, 64), 255, np.float32)
+    host, donor = np.zeros((2, 4, 64, 64), np.float32)
+    donor[:3] = 255
     run = jax.jit(lambda key: forge(host, donor, key, Forge(copy_move=0.0, blended=0.5)))
     kinds = []
     for seed in range(40):
@@ -94,4 +95,4 @@ def test_a_forged_mask_is_exactly_what_was_pasted(photos, monkeypatch):
         assert image[0][~mask].max() <= 128 and (
             not kind or image[0][mask].min() >= image[0][~mask].max()
         )
-    assert 4 < kinds.count(0) < 18
+    assert 5 < kinds.count(0) < 20
