@@ -65,6 +65,17 @@ def _convolve_on_cpu(x: Array, kernel: Array, stride: int) -> Array:
     return _plain(x, kernel, stride)
 
 
+def _spread(dy: Array, kernel: Array) -> Array:
+    """The input's gradient for 3 x 3 taps at stride 2. XLA's multiplies three zeros in four."""
+    count, height, width, outputs = dy.shape
+    padded = jnp.pad(dy, [(0, 0), (0, 1), (0, 1), (0, 0)]).reshape(-1, outputs)
+    taps = (padded @ kernel.reshape(-1, outputs).T).reshape(count, height + 1, width + 1, 3, 3, -1)
+    # An even row lies under a window's middle tap, and an odd one under two windows' outer taps.
+    rows = [taps[:, :-1, :, 1], taps[:, :-1, :, 2] + taps[:, 1:, :, 0]]
+    pixels = [jnp.stack([r[:, :, :-1, 1], r[:, :, :-1, 2] + r[:, :, 1:, 0]], 3) for r in rows]
+    return jnp.stack(pixels, 2).reshape(count, 2 * height, 2 * width, -1)
+
+
 def _plain_backward(stride: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     """XLA's two gradients, with their operands already in the layout of its fast CPU kernel.
 
@@ -72,8 +83,11 @@ def _plain_backward(stride: int, saved: tuple[Array, Array], dy: Array) -> tuple
     """
     (x, kernel), steps = saved, (stride, stride)
     margin, spare = len(kernel) // 2, [(size - 1) % stride for size in x.shape[1:3]]
-    turned = kernel[::-1, ::-1].swapaxes(2, 3)
-    dx = _xla(dy, turned, (1, 1), [(margin, margin + n) for n in spare], lhs_dilation=steps)
+    if (len(kernel), stride) == (3, 2):
+        dx = _spread(dy, kernel)[:, : x.shape[1], : x.shape[2]]
+    else:
+        turned = kernel[::-1, ::-1].swapaxes(2, 3)
+        dx = _xla(dy, turned, (1, 1), [(margin, margin + n) for n in spare], lhs_dilation=steps)
     padding = [(margin, margin - n) for n in spare]
     dkernel = _xla(x.swapaxes(0, 3), dy.transpose(1, 2, 0, 3), (1, 1), padding, rhs_dilation=steps)
     return dx, dkernel.transpose(1, 2, 0, 3)
