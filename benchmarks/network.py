@@ -118,7 +118,8 @@ def write(out: Path, report: dict) -> str:
 def main() -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     from mfcn_jax.inference.engine import default_dtype
-    from mfcn_jax.workflows.bench import device_description, write_files
+    from mfcn_jax.workflows.bench_data import write_files
+    from mfcn_jax.workflows.machine import device_description
 
     device = device_description()
     gpu, tasks = device["platform"] == "gpu", ["train", "inference", "input", "pipeline"]

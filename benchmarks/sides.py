@@ -115,7 +115,7 @@ def serve(side: str, pipe, files: str) -> None:
     from mfcn_jax import MFCN, Recipe, open_dataset
     from mfcn_jax.ops import runtime
     from mfcn_jax.ops.settings import Perturb
-    from mfcn_jax.workflows.bench import fixed_batch
+    from mfcn_jax.workflows.bench_data import fixed_batch
 
     if side == OURS:
         runtime.tune_process()

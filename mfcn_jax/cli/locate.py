@@ -32,6 +32,6 @@ def locate(
 
 def show_results(results: dict[str, Any], out: Path, json: bool) -> None:
     from mfcn_jax.report.page import REPORT
-    from mfcn_jax.workflows.locate import summary
+    from mfcn_jax.workflows.locate_report import summary
 
     show_photos(results, "score", json, [*summary(results), f"Report: {out / REPORT}"])

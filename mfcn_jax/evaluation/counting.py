@@ -1,6 +1,5 @@
 """Running a predictor, or reading saved maps, over a dataset."""
 
-import collections
 import dataclasses
 import json
 import os
@@ -16,7 +15,7 @@ from mfcn_jax.files.folders import BY_NAME, list_files, pair, subfolder
 from mfcn_jax.files.images import displayed_size, is_image_name, stem
 from mfcn_jax.files.masks import read_map, to_levels
 from mfcn_jax.files.output import RESULTS, unique_stems
-from mfcn_jax.files.parallel import attempt_each
+from mfcn_jax.files.parallel import alongside, attempt_each
 from mfcn_jax.files.samples import Sample, check_sizes
 
 # Maps for a stream of uint8 RGB images, in order. A stream lets a model fill its batches.
@@ -38,19 +37,16 @@ def count_predictions(
     samples: Sequence[Sample], predict: Predictor, perturbations: Sequence[Perturbation] = ()
 ) -> Counted:
     """Each sample with the `count_levels` of its predicted map, or with why it is unusable."""
-    waiting: collections.deque[tuple[Sample, np.ndarray]] = collections.deque()
     failed = []
 
-    def images() -> Iterator[np.ndarray]:
+    def images() -> Iterator[tuple[tuple[Sample, np.ndarray], np.ndarray]]:
         for sample, read in attempt_each(lambda s: read_perturbed(s, perturbations), samples):
             if isinstance(read, InputError):
                 failed.append((sample, read))
             else:
-                waiting.append((sample, read[1]))
-                yield read[0]
+                yield (sample, read[1]), read[0]
 
-    for probability in predict(images()):
-        sample, mask = waiting.popleft()
+    for (sample, mask), probability in alongside(predict, images()):
         check_sizes(mask.shape, probability.shape, "map")
         yield sample, count_levels(to_levels(probability), mask)
     yield from failed

@@ -4,7 +4,7 @@ import collections
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mfcn_jax.errors import InputError
 
@@ -43,3 +43,21 @@ def attempt_each(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def alongside(
+    stream: Callable[[Iterable[Any]], Iterator[R]], pairs: Iterable[tuple[T, Any]]
+) -> Iterator[tuple[T, R]]:
+    """Send the second of each pair through `stream`, and give each result its first back.
+
+    `stream` may read ahead. `itertools.tee` would hold on to dozens of images.
+    """
+    waiting: collections.deque[T] = collections.deque()
+
+    def inputs() -> Iterator[Any]:
+        for tag, item in pairs:
+            waiting.append(tag)
+            yield item
+
+    for result in stream(inputs()):
+        yield waiting.popleft(), result

@@ -64,7 +64,9 @@ class Engine:
         """For each image, in order: its size, and logits (branches, h, w) at each of its scales."""
         results, tiles = [], []
         for image in images:
-            scales = [resize(image, *size) for size in pyramid(image.shape[:2], sides)]
+            *coarser, finest = pyramid(image.shape[:2], sides)
+            reduced = resize(image, *finest)
+            scales = [*(resize(reduced, *size) for size in coarser), reduced]
             logits = [np.zeros((self.branches, *s.shape[:2]), np.float32) for s in scales]
             results.append((image.shape[:2], logits))
             tiles += [tile for pair in zip(scales, logits, strict=True) for tile in cut(*pair)]

@@ -30,7 +30,7 @@ class Found:
         self, size: tuple[int, ...], logits: list[np.ndarray], model: Model, method: str
     ) -> None:
         self._size, self._logits, self._model, self._method = size, logits, model, method
-        self._rule = model.verdicts.get(method, Verdict())
+        self._rule = model.verdict(method)
 
     def _branch(self, index: int, threshold: float) -> np.ndarray:
         """The mean over scales, at the finest of them, shifted so that `threshold` becomes 0.5."""
@@ -136,7 +136,7 @@ class Localizer:
     @property
     def verdict(self) -> Verdict:
         """The rule behind `Found.score` and `Found.verdict`."""
-        return self.model.verdicts.get(self.method, Verdict())
+        return self.model.verdict(self.method)
 
     def __call__(self, image: ImageLike) -> Found:
         return next(self.each([image]))

@@ -53,6 +53,10 @@ class Model:
         """Of the file that the model was loaded from."""
         return sha256(self.path) if self.path else None
 
+    def verdict(self, method: str) -> Verdict:
+        """The rule that was fitted for this method, or else the plain one."""
+        return self.verdicts.get(method, Verdict())
+
     def save(self, path: Path, float16: bool = False) -> None:
         """Write the file. `float16` halves it by rounding the convolution kernels."""
         network = self.network

@@ -5,9 +5,6 @@ import dataclasses
 import itertools
 import math
 import os
-import platform
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -15,29 +12,26 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 
 from mfcn_jax.data import loader
 from mfcn_jax.data.records import prepare
-from mfcn_jax.evaluation.perturbations import encode_jpeg
 from mfcn_jax.files.datasets import open_dataset
-from mfcn_jax.files.images import resize
-from mfcn_jax.files.output import write_png
-from mfcn_jax.files.parallel import cores
 from mfcn_jax.inference.engine import Engine
+from mfcn_jax.models.cost import convolution_flop
 from mfcn_jax.models.network import MFCN
 from mfcn_jax.ops.augmentation import Batch
 from mfcn_jax.ops.perturbations import window_size
 from mfcn_jax.ops.runtime import jit, tune_process
 from mfcn_jax.training.recipe import Recipe
 from mfcn_jax.training.step import Trainer
-from mfcn_jax.workflows.demo import splice
+from mfcn_jax.workflows.bench_data import fixed_batch, write_files
+from mfcn_jax.workflows.machine import device_description, peak_memory
 from mfcn_jax.workflows.provenance import versions
 
 Job = Callable[[], Any]
+FORMAT = 1
 _WARM_UP = 2
 
 
@@ -51,64 +45,6 @@ def train_job(trainer: Trainer, network: MFCN, batches: Iterator[Batch]) -> Job:
         return metrics
 
     return step
-
-
-def fixed_batch(count: int, size: tuple[int, int]) -> Batch:
-    """Copies of the demo's splice, shifted so that they differ."""
-    _, image, mask = splice()
-    image, label = resize(image, *size), resize(mask * np.uint8(255), *size) // 128
-    image, label = (np.stack([np.roll(x, 7 * i, 1) for i in range(count)]) for x in (image, label))
-    return Batch(image, label, None, np.zeros(count, bool))
-
-
-def write_files(folder: Path, size: tuple[int, int], count: int = 512) -> Path:
-    """A dataset of JPEG images with PNG masks, for timing a pipeline from files."""
-    batch = fixed_batch(count, size)
-    for name in "images", "masks":
-        (folder / name).mkdir(parents=True)
-    for index in range(count):
-        (folder / "images" / f"{index}.jpg").write_bytes(
-            encode_jpeg(np.asarray(batch.image[index]), 90)
-        )
-        write_png(folder / "masks" / f"{index}.png", np.asarray(batch.label[index]) > 0)
-    return folder
-
-
-def convolution_flop(network: MFCN, size: tuple[int, int]) -> int:
-    """Of one image's forward pass, counted as plain convolutions: two for each product."""
-
-    def count(jaxpr: Any) -> int:
-        total = 0
-        for equation in jaxpr.eqns:
-            if equation.primitive.name == "conv_general_dilated":
-                total += (
-                    2 * equation.outvars[0].aval.size * math.prod(equation.invars[1].aval.shape[:3])
-                )
-            # Of a choice by platform, the last branch is the plain one.
-            total += sum(map(count, list(jax.extend.core.jaxprs_in_params(equation.params))[-1:]))
-        return total
-
-    graph, state = nnx.split(network)
-    traced = jax.make_jaxpr(lambda s, x: nnx.merge(graph, s)(x))(
-        state, np.zeros((1, *size, 3), np.uint8)
-    )
-    return count(traced.jaxpr)
-
-
-def device_description() -> dict[str, Any]:
-    device = jax.devices()[0]
-    name = device.device_kind
-    if device.platform == "cpu":
-        lines = path.read_text().splitlines() if (path := Path("/proc/cpuinfo")).exists() else []
-        name = next(
-            (x.partition(":")[2].strip() for x in lines if "model name" in x), platform.machine()
-        )
-    return {
-        "platform": device.platform,
-        "name": name,
-        "count": jax.device_count(),
-        "threads": cores(),
-    }
 
 
 def _measure(job: Job, images: int, repeats: int, trace: Path | None = None) -> dict[str, Any]:
@@ -163,14 +99,6 @@ def _matrix_peak(dtype: str) -> float:
     return 2 * side**3 / min(_measure(lambda: product(matrix, matrix), 1, 5)["seconds"])
 
 
-def _peak_memory() -> int:
-    if statistics := jax.local_devices()[0].memory_stats():
-        return statistics["peak_bytes_in_use"]
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-
-
 def bench(
     recipe: Recipe, size: tuple[int, int], repeats: int = 7, profile: Path | None = None
 ) -> dict[str, Any]:
@@ -201,12 +129,13 @@ def bench(
     fewer = [2**power for power in range(devices.bit_length()) if 2**power < devices]
     scaling = {used: training(used)["images_per_second"] for used in fewer}
     return {
+        "format": FORMAT,
         "train": train | {"flop_per_second": 3 * flop * train["images_per_second"]},
         "inference": infer | {"flop_per_second": flop * infer["images_per_second"]},
         "pipeline": _pipeline(recipe, network, size, repeats),
         "latency_seconds": 1 / (infer if count == 1 else inference(1, 1))["images_per_second"],
         "scaling": scaling | {devices: train["images_per_second"]},
-        "peak_memory_bytes": _peak_memory(),
+        "peak_memory_bytes": peak_memory(),
         "flop_per_image": flop,
         "matrix_peak_flop_per_second": _matrix_peak(dtype),
         "settings": {

@@ -1,10 +1,13 @@
 import json
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
 from mfcn_jax import open_dataset
+from mfcn_jax.files.images import read_image
 
 
 def test_importing_is_light_and_drlbp_needs_no_jax():
@@ -35,6 +38,14 @@ assert "jax" not in sys.modules
         ("train file --data DATA --out o", "holds no setting"),
         ("train tiny --out o", "nothing to train on"),
         ("train tiny --data DATA --out o --set forge.blended=1", "without --photos"),
+        ("train tiny --data DATA --out o --objects empty", "without --photos"),
+        ("train tiny --data DATA --out file/o", "file/o"),
+        ("evaluate --data DATA --model MODEL --out file/o", "file/o"),
+        ("compare --data DATA --model MODEL --out file/o", "file/o"),
+        ("data forge DATA --out file/o", "file/o"),
+        ("drlbp crossval --data DATA --out file/o", "file/o"),
+        ("drlbp fit --data DATA --out file/o", "file"),
+        ("demo --out file/o", "file/o"),
         ("train tiny --data DATA --out o --processes 2", "go together"),
         ("data audit empty", "no known layout"),
         ("data forge empty --out o", "holds no image"),
@@ -83,3 +94,17 @@ def test_bench_reports_every_figure(start_mfcn):
         and "jax" in result["versions"]
         and result["device"]["count"]
     )
+
+
+def test_ctrl_c_says_so_and_leaves_only_whole_files(start_mfcn, tmp_path, splices, model_file):
+    (tmp_path / "photos").mkdir()
+    for index in range(3000):
+        (tmp_path / f"photos/{index}.png").write_bytes((splices / "images/s1.png").read_bytes())
+    out = tmp_path / "out"
+    process = start_mfcn("locate", tmp_path / "photos", "--model", model_file, "--out", out)
+    while process.poll() is None and not any(out.glob("maps/*.png")):
+        time.sleep(0.01)
+    process.send_signal(signal.SIGINT)
+    assert process.communicate()[1].strip() == "mfcn: interrupted" and process.returncode == 130
+    for file in out.rglob("*"):
+        assert file.is_dir() or file.name == ".mfcn-output" or read_image(file).shape == (72, 80, 3)

@@ -9,12 +9,12 @@ from safetensors.numpy import load_file, save_file
 from benchmarks.torch_twin import TorchMFCN, torch_loss
 from mfcn_jax import MFCN, InputError
 from mfcn_jax.inference.engine import Engine
+from mfcn_jax.models.cost import convolution_flop
 from mfcn_jax.models.file import Model
 from mfcn_jax.models.imagenet import load_imagenet
 from mfcn_jax.models.weights import named_variables
 from mfcn_jax.ops.runtime import jit
 from mfcn_jax.training.loss import splice_loss
-from mfcn_jax.workflows.bench import convolution_flop
 
 
 def distance(found, expected):
@@ -58,7 +58,9 @@ def test_outputs_loss_and_gradients_match_pytorch(rng, monkeypatch, encoder, smo
     assert float(loss) == pytest.approx(their_loss.item(), rel=1e-5)
     # A twin made from our gradients holds them under PyTorch's names and in its layout.
     ours = dict(TorchMFCN(nnx.merge(graph, gradients, statistics)).named_parameters())
-    worst = max(distance(ours[name].detach(), p.grad) for name, p in twin.named_parameters())
+    trained = {name: p.grad for name, p in twin.named_parameters() if p.requires_grad}
+    assert not any(ours[name].any() for name in ours.keys() - trained)
+    worst = max(distance(ours[name].detach(), gradient) for name, gradient in trained.items())
     print(
         f"logits differ by {distance(logits, their_logits.detach()):.1e}, gradients by {worst:.1e}"
     )

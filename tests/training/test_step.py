@@ -6,9 +6,9 @@ import torch.nn.functional as F
 
 from mfcn_jax import MFCN, Recipe
 from mfcn_jax.ops.labels import PADDING
-from mfcn_jax.training.loss import median_frequency_weights, splice_loss, targets_of
+from mfcn_jax.training.loss import median_frequency_weights, splice_loss, targets_of, verdict_loss
 from mfcn_jax.training.step import Trainer, make_optimizer
-from mfcn_jax.workflows.bench import fixed_batch
+from mfcn_jax.workflows.bench_data import fixed_batch
 
 
 def test_the_loss_is_a_weighted_softmax_that_leaves_padding_out(rng):
@@ -82,9 +82,28 @@ def test_accumulation_and_rematerialisation_keep_the_update():
 def test_the_step_lowers_for_accelerators(platform):
     network, batch = MFCN("compact", seed=None), fixed_batch(2, (64, 64))
     trainer = Trainer(Recipe.load("compact", ["crop=64", "precision=bfloat16"]), network, 1)
-    arguments = trainer.initial_state(network), batch._replace(donor=batch.image), batch.forged
+    arguments = (
+        trainer.initial_state(network),
+        batch._replace(donor=np.zeros((2, 64, 64, 4), np.uint8)),
+        batch.forged,
+    )
     text = (
         jax.jit(trainer.pure_step).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
     )
     convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]
     assert len(convolutions) > 80 and all("bf16" in line for line in convolutions)
+
+
+def test_the_verdict_loss_sees_one_false_mark_and_no_padding():
+    logits, label = np.full((1, 1, 64, 64), -9, np.float32), np.zeros((1, 64, 64), np.uint8)
+
+    def loss():
+        return float(verdict_loss(logits, *targets_of(label, False, 1)))
+
+    assert loss() < 0.01
+    logits[..., 16:32, 48:] = 5
+    assert loss() == pytest.approx(np.logaddexp(0, 5), rel=1e-3)
+    label[:, :, 48:] = PADDING
+    assert loss() < 0.01
+    label[:, :, 48:] = 1
+    assert loss() == pytest.approx(np.logaddexp(0, -5), rel=1e-3)

@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -27,7 +28,7 @@ def test_a_messy_folder_twice(locate, tmp_path, save, photos, monkeypatch):
     assert "broken.jpg" in printed.err and "\x1b" not in printed.out
     result = json.loads(locate(".", "--out", "results", "--json", status=1).out)
     assert len({image["map"].lower() for image in result["images"]}) == len(result["images"]) == 5
-    assert (result["passed_over"], len(result["failed"])) == (3, 1)  # With the last JSON and page.
+    assert (result["passed_over"], len(result["failed"])) == (4, 1)  # With the last results.
     assert [i["score"] for i in result["images"]] == sorted(
         (i["score"] for i in result["images"]), reverse=True
     )
@@ -36,6 +37,10 @@ def test_a_messy_folder_twice(locate, tmp_path, save, photos, monkeypatch):
     )
     assert levels.shape == (60, 40)
     np.testing.assert_array_equal(mask, (levels >= 128) * 255)
+    with open("results/results.csv") as table:
+        assert [row["path"] for row in csv.DictReader(table)] == [
+            i["path"] for i in result["images"]
+        ]
     page = (tmp_path / "results/report.html").read_text()
     assert "&lt;img src=x" in page and "<img src=x" not in page
     assert result["model_sha256"] in page and result["images"][0]["sha256"] in page
