@@ -1,6 +1,6 @@
 """Every command and public function on three sizes of input: `python -m benchmarks.interfaces`.
 
-A command's time includes starting Python, with compiled programs already in the cache.
+A command's time includes starting Python. Run it twice: the first run fills the compilation cache.
 """
 
 import argparse
@@ -95,14 +95,14 @@ def write_inputs(folder: Path, count: int, size: tuple[int, int]) -> None:
     Image.fromarray(photo).save(folder / "photo.jpg", quality=90)
 
 
-def run(folder: Path, *arguments: str) -> tuple[float, float, str]:
+def run(folder: Path, *arguments: str, **environment: str) -> tuple[float, float, str]:
     """The seconds, peak GiB and output of one Python process."""
     with tempfile.TemporaryFile("w+") as output:
         began = time.perf_counter()
         process = subprocess.Popen(
             [sys.executable, *arguments],
             cwd=folder,
-            env=os.environ | {"TFDS_DATA_DIR": "records"},
+            env=os.environ | {"TFDS_DATA_DIR": "records", **environment},
             stdout=output,
             stderr=subprocess.DEVNULL,
         )
@@ -124,9 +124,12 @@ def measure(count: int, size: tuple[int, int]) -> dict[str, str]:
         # In a process of its own, because a child's peak memory starts from its parent's.
         with ProcessPoolExecutor(1) as pool:
             pool.submit(write_inputs, folder := Path(name), count, size).result()
+        if small := count == SIZES["small"][0]:
+            seconds, *_ = run(folder, "-m", "mfcn_jax", "demo", XDG_CACHE_HOME=f"{name}/cache")
+            cells["mfcn demo, with an empty cache"] = f"{seconds:.2f} s"
         for command in COMMANDS:
             words = command.replace("COUNT", str(count)).split()
-            if count == SIZES["small"][0] or command not in ("--help", "demo"):
+            if small or command not in ("--help", "demo"):
                 seconds, memory, _ = run(folder, "-m", "mfcn_jax", *words)
                 cells[f"mfcn {command}"] = f"{seconds:.2f} s, {memory:.1f} GiB"
                 notice(f"{count}: {command}: {cells[f'mfcn {command}']}")

@@ -3,9 +3,11 @@
     python -m pipelines.objects PHOTOS --out OBJECTS
 
 It needs PyTorch and transformers, and fetches the model (Apache-2.0) from Hugging Face.
+Running it again finishes what is missing.
 """
 
 import argparse
+import os
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +17,11 @@ from transformers import Sam2Config, Sam2Model
 
 from mfcn_jax.errors import InputError
 from mfcn_jax.files.datasets import open_photos
-from mfcn_jax.files.images import read_image, resize, stem
+from mfcn_jax.files.images import read_image, resize
 from mfcn_jax.files.output import output_folder, write_png
 from mfcn_jax.files.parallel import attempt_each
 from mfcn_jax.models.network import IMAGENET_MEAN, IMAGENET_STD
-from mfcn_jax.terminal import notice, track
+from mfcn_jax.terminal import printable, track
 
 MODEL = "facebook/sam2.1-hiera-tiny"
 SIDE = 512  # Half of what the model was trained at: a quarter of the time, and enough for a lasso.
@@ -71,13 +73,16 @@ def main() -> None:
     torch.set_num_threads(1)  # One photo for each core is faster than all cores on one.
 
     def outline(path: str) -> None:
-        photo = read_image(path)
-        write_png(out / f"{stem(path)}.png", choose(*propose(model, photo), photo.shape[:2]))
+        target = out / f"{os.path.relpath(path, photos.path)}.png"
+        if not target.exists():
+            photo = read_image(path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            write_png(target, choose(*propose(model, photo), photo.shape[:2]))
 
     paths = [sample.image for sample in photos.samples]
-    for _, result in track(attempt_each(outline, paths), "Outlining", len(paths)):
-        if isinstance(result, InputError):
-            notice(f"Left out: {result}")
+    results = track(attempt_each(outline, paths), "Outlining", len(paths))
+    if failed := [str(result) for _, result in results if isinstance(result, InputError)]:
+        raise SystemExit("\n".join(map(printable, failed)))
 
 
 if __name__ == "__main__":

@@ -29,7 +29,8 @@ def compare(
     models = model or ([] if maps else ["shipped"])
     localizers = workflow.load_models(models, method or ["surface"]) if models else {}
     result = workflow.compare(data, localizers, maps or (), perturb or (), out, strict)
-    show(
-        result, json, [*workflow.table(result["results"]).lines(), f"Wrote {out / 'comparison.md'}"]
-    )
+    lines = workflow.table(result["results"]).lines()
+    if (seen := workflow.leaks(result["results"])).rows:
+        lines += ["", workflow.NOT_TESTS, *seen.lines()]
+    show(result, json, [*lines, f"Wrote {out / 'comparison.md'}"])
     finish(result["excluded"])

@@ -15,7 +15,8 @@ def locate(
     model: options.Model = None,
     method: options.Method = "surface",
     threshold: Annotated[
-        float | None, Option(help="For the surface branch, in place of the fitted one.")
+        float | None,
+        Option(help="Replaces the fitted surface threshold, and the calibration."),
     ] = None,
     edge_threshold: Annotated[float | None, Option(help="The same for the edge branch.")] = None,
     json: options.Json = False,

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from mfcn_jax.data.photos import Photo, forging_example
+from mfcn_jax.data.photos import Photo, choose_donor, forging_example
 from mfcn_jax.errors import InputError
 from mfcn_jax.files.datasets import MANIFEST
 from mfcn_jax.files.images import stem
@@ -36,7 +36,7 @@ def write_forged(
         raise InputError(f"{out} is not empty; choose another output folder")
     order = np.random.default_rng(seed).permutation(len(photos))
     # Hosts and donors come from the photos that decode, and no more are decoded than needed.
-    usable, excluded = [], []
+    usable, excluded = [], list(photos.excluded)
     for photo, read in attempt_each(Sample.read, (photos[i] for i in order)):
         if isinstance(read, InputError):
             excluded.append(Excluded.of(photo.image, read))
@@ -45,7 +45,7 @@ def write_forged(
         if len(usable) == 2 * count:
             break
     if not usable:
-        raise InputError(f"{photos.path} has no usable photo: {excluded[0].reason}")
+        raise InputError(f"{photos.path} has no usable photo: {excluded[-1].reason}")
     images, masks = out / "images", output_folder(out / "masks")
     images.mkdir()
     forge_batch = jit(partial(augment, crop=size, perturbing=perturbing, forging=forging))
@@ -54,7 +54,7 @@ def write_forged(
     def write(index: int) -> Sample:
         rng = np.random.default_rng([seed, index])
         host = index % len(usable)
-        donor = (host + rng.integers(1, max(2, len(usable)))) % len(usable)
+        donor = choose_donor(host, len(usable), rng)
         first, second = (Photo(p.image, p.mask) for p in (usable[host], usable[donor]))
         example = forging_example(first, second, window, forging.objects, rng)
         batch = jax.tree.map(lambda part: part[None], example)

@@ -9,7 +9,7 @@ import grain
 import jax
 import numpy as np
 
-from mfcn_jax.data.photos import Photo, forging_example
+from mfcn_jax.data.photos import Photo, choose_donor, forging_example
 from mfcn_jax.data.records import Records
 from mfcn_jax.data.windows import labelled_window
 from mfcn_jax.files.images import read_image
@@ -53,10 +53,11 @@ def examples(
                 decoded[sample.image], room = found, room - found.nbytes
         return found
 
-    def example(drawn: tuple[int, Sample], rng: np.random.Generator) -> Batch:
-        source, sample = sources[drawn[0]], drawn[1]
+    def example(drawn: tuple[int, int], rng: np.random.Generator) -> Batch:
+        source, index = sources[drawn[0]], drawn[1]
+        sample = source.samples[index]
         if source.forged:
-            donor = photo(source, source.samples[rng.integers(len(source.samples))])
+            donor = photo(source, source.samples[choose_donor(index, len(source.samples), rng)])
             return forging_example(photo(source, sample), donor, size, objects, rng)
         record = source.records.read(sample)
         image = read_image(record["image"])
@@ -71,7 +72,9 @@ def examples(
         )
 
     streams = [
-        grain.MapDataset.source([(index, s) for s in source.samples]).shuffle(seed).repeat()
+        grain.MapDataset.source([(index, i) for i in range(len(source.samples))])
+        .shuffle(seed)
+        .repeat()
         for index, source in enumerate(sources)
     ]
     mixed = grain.MapDataset.mix(streams, [source.weight for source in sources])

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from mfcn_jax.files.images import read_image, resize
+from mfcn_jax.files.images import open_image, read_image, resize
 from mfcn_jax.files.masks import read_objects
 from mfcn_jax.ops.augmentation import Batch
 
@@ -17,7 +17,9 @@ class Photo:
     """A decoded photo and the label map of its objects, each from a path or from bytes."""
 
     def __init__(self, file: bytes | str, objects: bytes | str | None) -> None:
-        pixels = read_image(file)
+        with open_image(file) as image:
+            image.draft(None, (_LARGEST, _LARGEST))  # A JPEG decodes much faster at a half or less.
+            pixels = read_image(image)
         factor = min(1, _LARGEST / min(pixels.shape[:2]))
         height, width = (round(side * factor) for side in pixels.shape[:2])
         self._pixels = resize(pixels, height, width)
@@ -57,6 +59,12 @@ class Photo:
         resampling = _FILTERS[rng.integers(3)]
         window[..., :3] = _square(self._pixels, corner, span, size, resampling, "symmetric")
         return window[:, ::-1] if rng.random() < 0.5 else window
+
+
+def choose_donor(host: int, count: int, rng: np.random.Generator) -> int:
+    """The index of another of `count` photos, if there is one."""
+    donor = int(rng.integers(count))
+    return donor if donor != host else (host + 1) % count
 
 
 def forging_example(

@@ -15,17 +15,23 @@ def intervals(result: Evaluation) -> dict[str, list[float] | None]:
     """
     found: dict[str, list[float] | None] = {}
     for name in PIXEL_SCORES:
-        values, rng = result.per_image[name], np.random.default_rng(0)
-        values = values[~np.isnan(values)]
-        found[name] = _ends(
-            [_draw(rng, values).mean() for _ in range(_DRAWS if len(values) else 0)]
-        )
+        found[name] = _of_mean(result.per_image[name])
     score, rng = result.per_image["score"], np.random.default_rng(0)
     classes = score[result.labels], score[~result.labels]
     draws = range(_DRAWS if result.tampered and result.authentic else 0)
     return found | {
         "image_auc": _ends([image_auc(*(_draw(rng, c) for c in classes)) for _ in draws])
     }
+
+
+def gain(result: Evaluation, baseline: Evaluation) -> list[float] | None:
+    """The 95% interval of how far `f1` lies above the baseline's, paired image by image."""
+    return _of_mean(result.per_image["f1"] - baseline.per_image["f1"])
+
+
+def _of_mean(values: np.ndarray) -> list[float] | None:
+    values, rng = values[~np.isnan(values)], np.random.default_rng(0)
+    return _ends([_draw(rng, values).mean() for _ in range(_DRAWS if len(values) else 0)])
 
 
 def _draw(rng: np.random.Generator, values: np.ndarray) -> np.ndarray:

@@ -71,6 +71,8 @@ class SavedMaps:
             for m in list_files(folder)
             if is_image_name(os.path.basename(m)) or m.endswith(".npz")
         }
+        if named:  # Any other map is left from an earlier `locate`, perhaps with another model.
+            maps &= set(named.values())
         images = [sample.image for sample in samples]
         paths = {i: named[r] for i in images if named.get(r := os.path.realpath(i)) in maps}
         left = [image for image in images if image not in paths]

@@ -5,10 +5,11 @@ import os
 
 from mfcn_jax.errors import InputError, unknown
 from mfcn_jax.files.casia import read_casia
-from mfcn_jax.files.folders import list_images, pair
+from mfcn_jax.files.folders import list_images, pair_folders
 from mfcn_jax.files.images import Path
 from mfcn_jax.files.layouts import read_carvalho, read_columbia, read_nimble, read_plain
 from mfcn_jax.files.manifests import read_manifest
+from mfcn_jax.files.masks import OBJECTS
 from mfcn_jax.files.samples import Dataset, Excluded, Sample
 
 MANIFEST = "manifest.csv"
@@ -56,13 +57,17 @@ def open_photos(path: Path, objects: Path | None = None) -> Dataset:
 
     The `mask` of each is the label map of the same name in `objects`, if there is one.
     """
-    maps = [] if objects is None else _images_under(objects)
-    images = sorted(set(_images_under(path)) - set(maps))
-    outlines, _ = pair(images, maps) if maps else ({}, [])
-    if objects is not None and not outlines:
-        raise InputError(f"no image in {os.fspath(objects)} has the name of a photo")
-    samples = [Sample(image, False, outlines.get(image)) for image in images]
-    return Dataset(os.path.abspath(path), "photos", samples)
+    root, images = os.path.abspath(path), _images_under(path)
+    if objects is None:
+        return Dataset(root, "photos", [Sample(image, False) for image in images])
+    maps = _images_under(objects)
+    images = sorted(set(images) - set(maps))
+    outlines, unpaired = pair_folders((root, images), (os.path.abspath(objects), maps))
+    if not outlines:
+        raise InputError(f"no image in {os.fspath(objects)} has the name of exactly one photo")
+    samples = [Sample(image, False, outlines.get(image), OBJECTS) for image in images]
+    unused = set(maps)  # A photo without a map is still used.
+    return Dataset(root, "photos", samples, [entry for entry in unpaired if entry.path in unused])
 
 
 def _images_under(path: Path) -> list[str]:

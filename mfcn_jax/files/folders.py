@@ -85,19 +85,34 @@ def pair(
     return dict(sorted(pairs.items())), excluded
 
 
-def find_images(paths: Iterable[str]) -> tuple[list[str], int]:
-    """The files that are named and the images in the folders, once each; and how many others."""
+def pair_folders(
+    images: tuple[str | None, list[str]], masks: tuple[str | None, list[str]]
+) -> tuple[dict[str, str], list[Excluded]]:
+    """`pair`, for two folders with their files."""
+
+    def below(folder: str | None, name: Key) -> Key:
+        return lambda path: os.path.join(os.path.relpath(os.path.dirname(path), folder), name(path))
+
+    # Where both sides have subfolders, a mask in another subfolder is another image's.
+    sides = images, masks
+    nested = all(any(os.path.dirname(file) != folder for file in files) for folder, files in sides)
+    keys = [(below(images[0], a), below(masks[0], b)) for a, b in BY_NAME] if nested else BY_NAME
+    return pair(images[1], masks[1], keys)
+
+
+def find_images(paths: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The files that are named and the images in the folders, once each; and the other files."""
     found: dict[str, str] = {}
-    others = 0
+    others: list[str] = []
     for given in paths:
         path = os.path.abspath(given)
         files = images = [path]
         if os.path.isdir(path):
             files = [file for file in list_files(path) if os.path.basename(file) != MARKER]
             images = [file for file in files if is_image_name(os.path.basename(file))]
-        others += len(files) - len(images)
+        others += sorted(set(files) - set(images))
         for image in images:
             found.setdefault(os.path.realpath(image), image)
     if not found:
-        raise InputError(f"there is no image to read; {others} other files were passed over")
+        raise InputError(f"there is no image to read; {len(others)} other files were passed over")
     return list(found.values()), others

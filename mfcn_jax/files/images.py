@@ -6,6 +6,7 @@ import os
 import struct
 import warnings
 from collections.abc import Iterator
+from typing import BinaryIO
 
 import numpy as np
 import pillow_heif
@@ -14,7 +15,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from mfcn_jax.errors import InputError, Unreadable
 
 Path = str | os.PathLike[str]
-ImageLike = Path | bytes | Image.Image | np.ndarray
+ImageLike = Path | bytes | BinaryIO | Image.Image | np.ndarray
 
 SUFFIXES = frozenset(
     [
@@ -62,17 +63,22 @@ def stem(path: str) -> str:
 
 
 @contextlib.contextmanager
-def open_image(source: Path | bytes) -> Iterator[Image.Image]:
+def open_image(source: Path | bytes | BinaryIO) -> Iterator[Image.Image]:
     """Open a file's header. Whatever goes wrong with it, then or later, is an `InputError`."""
     if "HEIF" not in Image.OPEN:
         pillow_heif.register_heif_opener()
         # Pillow warns from half its limit, and refuses at the limit, which is ours too.
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-    name = "the image" if isinstance(source, bytes) else os.fspath(source)
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    with _explained(name), Image.open(file, formats=_FORMATS) as image:
+        yield image
+
+
+@contextlib.contextmanager
+def _explained(name: str) -> Iterator[None]:
     try:
-        file = io.BytesIO(source) if isinstance(source, bytes) else source
-        with Image.open(file, formats=_FORMATS) as image:
-            yield image
+        yield
     except InputError:
         raise
     except Image.DecompressionBombError as error:
@@ -104,7 +110,7 @@ def upright(image: Image.Image) -> Image.Image:
 
 
 def read_image(source: ImageLike) -> np.ndarray:
-    """A file, its bytes, a Pillow image or an array as uint8 RGB (H, W, 3).
+    """A path, an open file, its bytes, a Pillow image or an array as uint8 RGB (H, W, 3).
 
     Of several frames the first is read. 16-bit values are scaled, floats are taken as 0..1, and
     what is transparent is shown on white.
@@ -114,7 +120,8 @@ def read_image(source: ImageLike) -> np.ndarray:
     if not isinstance(source, Image.Image):
         with open_image(source) as image:
             return read_image(image)
-    image = upright(source)
+    with _explained(os.fsdecode(getattr(source, "filename", "")) or "the image"):
+        image = upright(source)
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
         return _from_array(values if image.mode == "F" else values.clip(0, 65535).astype(np.uint16))

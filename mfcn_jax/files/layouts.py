@@ -4,7 +4,7 @@ import json
 import os
 
 from mfcn_jax.errors import InputError
-from mfcn_jax.files.folders import BY_NAME, Key, list_images, pair, subfolder
+from mfcn_jax.files.folders import list_images, pair, pair_folders, subfolder
 from mfcn_jax.files.images import stem
 from mfcn_jax.files.manifests import read_rows
 from mfcn_jax.files.masks import BLACK, GREEN
@@ -68,16 +68,8 @@ def read_plain(root: str) -> Dataset | None:
     unlabelled = tampered and os.path.basename(tampered).lower().startswith("image") and not masks
     if not (tampered or authentic) or (unlabelled and not authentic):
         return None
-    images, mask_files = list_images(tampered), list_images(masks)
-
-    def below(folder: str | None, name: Key) -> Key:
-        return lambda path: os.path.join(os.path.relpath(os.path.dirname(path), folder), name(path))
-
-    # Where both sides have subfolders, a mask in another subfolder is another image's.
-    sides = (tampered, images), (masks, mask_files)
-    nested = all(any(os.path.dirname(file) != folder for file in files) for folder, files in sides)
-    keys = [(below(tampered, a), below(masks, b)) for a, b in BY_NAME] if nested else BY_NAME
-    pairs, excluded = pair(images, mask_files, keys)
+    images = list_images(tampered)
+    pairs, excluded = pair_folders((tampered, images), (masks, list_images(masks)))
     samples = [Sample(image, True, pairs.get(image)) for image in images]
     samples += [Sample(image, False) for image in list_images(authentic)]
     return Dataset(root, "folders", samples, excluded)

@@ -11,6 +11,7 @@ from mfcn_jax.files.images import open_image, read_image, upright
 WHITE = "white is tampered"
 BLACK = "black is tampered"
 GREEN = "green over red is tampered"
+OBJECTS = "objects are outlined, and nothing is tampered"
 
 
 def read_mask(source: str | bytes, rule: str = WHITE) -> np.ndarray:
@@ -18,6 +19,8 @@ def read_mask(source: str | bytes, rule: str = WHITE) -> np.ndarray:
 
     The mask is cut at half its brightest value, so 0/1, 0/255 and grey rims read alike.
     """
+    if rule == OBJECTS:
+        return np.zeros(read_objects(source).shape, bool)
     with open_image(source) as file:
         image = upright(file)
         if image.mode == "P" and image.getextrema()[1] == 1 and not _is_grey(image.convert("RGB")):
@@ -49,8 +52,14 @@ def read_objects(source: str | bytes) -> np.ndarray:
     """A label map as uint8 (H, W): 0 for the background, and one value for each object."""
     with open_image(source) as file:
         image = upright(file)
-        if file.format != "JPEG" and image.mode in ("L", "P"):
+        if image.mode == "P":  # PASCAL VOC and its heirs draw 255 around each object.
+            return np.asarray(image) % 255
+        if file.format != "JPEG" and image.mode == "L":
             return np.asarray(image)
+        if image.mode.startswith("I"):
+            values = np.asarray(image)
+            ranks = np.searchsorted(np.union1d(values, [0]), values)
+            return np.where(ranks < 256, ranks, 0).astype(np.uint8)
     return read_mask(source).astype(np.uint8)
 
 

@@ -1,7 +1,6 @@
 """The model file: safetensors arrays, with one JSON object in the metadata."""
 
 import dataclasses
-import functools
 import json
 import os
 from pathlib import Path
@@ -39,6 +38,7 @@ class Model:
         sides: the limits of the longer side at which images are analysed; none for full size.
         threshold, edge_threshold: the network's outputs that the maps show as 0.5.
         verdicts: the rule for each method, where one was fitted.
+        path, sha256: of the file that it was loaded from.
     """
 
     network: MFCN = dataclasses.field(repr=False)
@@ -47,11 +47,7 @@ class Model:
     edge_threshold: float = 0.5
     verdicts: dict[str, Verdict] = dataclasses.field(default_factory=dict)
     path: Path | None = None
-
-    @functools.cached_property
-    def sha256(self) -> str | None:
-        """Of the file that the model was loaded from."""
-        return sha256(self.path) if self.path else None
+    sha256: str | None = None
 
     def verdict(self, method: str) -> Verdict:
         """The rule that was fitted for this method, or else the plain one."""
@@ -93,6 +89,7 @@ class Model:
             network.mean, network.std = tuple(preprocessing["mean"]), tuple(preprocessing["std"])
             verdicts = {name: Verdict(**rule) for name, rule in header["verdicts"].items()}
             sides = tuple(preprocessing["sides"])
-            return cls(network, sides, thresholds["surface"], thresholds["edge"], verdicts, path)
+            surface, edge = thresholds["surface"], thresholds["edge"]
+            return cls(network, sides, surface, edge, verdicts, path, sha256(path))
         except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
             raise InputError(f"{path} is damaged or is not an MFCN model file ({error})") from error

@@ -14,6 +14,7 @@ from mfcn_jax.data import loader
 from mfcn_jax.errors import InputError
 from mfcn_jax.files.datasets import open_dataset, open_photos
 from mfcn_jax.files.samples import Dataset, Sample, refuse_exclusions, report_exclusions
+from mfcn_jax.inference.localizer import SURFACE
 from mfcn_jax.models.file import MODEL_FILE, Model
 from mfcn_jax.ops.perturbations import window_size
 from mfcn_jax.ops.runtime import tune_process
@@ -67,10 +68,10 @@ def train(
         gathered = sources.gather(recipe, datasets, untouched, held_out)
         (refuse_exclusions if strict else report_exclusions)(gathered.excluded)
         run_folder.check_data(folder, gathered)
-        checkpoints = Checkpoints(folder / "checkpoints", recipe.keep_checkpoints)
+        checkpoints = Checkpoints(folder / run_folder.CHECKPOINTS, recipe.keep_checkpoints)
         stack.callback(checkpoints.close)
         network = starting_network(recipe, resuming=checkpoints.latest is not None)
-        gathered = sources.forge_validation(gathered, recipe, folder / "validation")
+        gathered = sources.forge_validation(gathered, recipe, folder / run_folder.FORGED)
         run_folder.record(folder, recipe, gathered)
         trainer = Trainer(recipe, network)
         size = window_size(recipe.crop, recipe.perturb)
@@ -124,3 +125,5 @@ def _export(trainer: Trainer, state: State, validation: list[Sample], path: Path
     model = calibrate(Model(trainer.network(state), trainer.recipe.sides), validation)
     if hosts.is_leader():
         model.save(path, trainer.recipe.float16_file)
+        if path.name == MODEL_FILE and model.verdict(SURFACE).false_alarms is None:
+            notice("The verdict is not calibrated: that needs 5 validation images of each class")

@@ -1,8 +1,8 @@
 """The folder of a run: one run at a time, of one recipe, on one set of data."""
 
 import contextlib
-import dataclasses
 import json
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,7 +19,10 @@ from mfcn_jax.training.sources import TrainingData
 
 FORMAT = 1
 RECIPE, RUN = "recipe.toml", "run.json"
+CHECKPOINTS, FORGED = "checkpoints", "validation"
 _LOCK = ".lock"
+# These leave every update as it is.
+_FREE_KEYS = {"steps", "log_every", "checkpoint_every", "keep_checkpoints", "float16_file"}
 
 
 @contextlib.contextmanager
@@ -35,9 +38,17 @@ def claim(folder: Path, recipe: Recipe) -> Iterator[None]:
                 stack.enter_context(FileLock(folder / _LOCK, timeout=0))
             except Timeout:
                 raise InputError(f"another run is using {folder}") from None
-        if (folder / RUN).exists():
+        if _has_results(folder):
             _check_recipe(folder, recipe)
+        elif hosts.is_leader() and (folder / RUN).exists():
+            shutil.rmtree(folder / FORGED, ignore_errors=True)  # It may be of other photos.
         yield
+
+
+def _has_results(folder: Path) -> bool:
+    """A run that failed before its first checkpoint has none, and may start again changed."""
+    saved = (path for path in folder.glob(f"{CHECKPOINTS}/*") if path.name.isdigit())
+    return (folder / RUN).exists() and (any(saved) or any(folder.glob("*.safetensors")))
 
 
 def _check_recipe(folder: Path, recipe: Recipe) -> None:
@@ -45,8 +56,9 @@ def _check_recipe(folder: Path, recipe: Recipe) -> None:
     stored = Recipe.load(folder / RECIPE)
     if recipe.steps < stored.steps:
         raise InputError(f"{folder} is a run of {stored.steps} steps, which can only be raised")
-    old, new = flatten(dataclasses.replace(stored, steps=recipe.steps)), flatten(recipe)
-    changed = [key for key in old if old[key] != new[key] and key not in recipe.idle_keys()]
+    old, new = flatten(stored), flatten(recipe)
+    free = _FREE_KEYS.union(recipe.idle_keys())
+    changed = [key for key in old if old[key] != new[key] and key not in free]
     if changed:
         changes = ", ".join(f"{key} was {old[key]!r} and is now {new[key]!r}" for key in changed)
         raise InputError(f"{folder} has another recipe ({changes}); choose another output folder")
@@ -63,7 +75,7 @@ def _stored_data(folder: Path) -> object:
 
 def check_data(folder: Path, data: TrainingData) -> None:
     """Refuse a folder whose run was on other data."""
-    if (folder / RUN).exists() and _stored_data(folder) != data.identity:
+    if _has_results(folder) and _stored_data(folder) != data.identity:
         raise InputError(f"{folder} is a run on other data; choose another output folder")
     hosts.wait_for_all("checked")
 

@@ -38,7 +38,8 @@ def calibrate(model: Model, samples: list[Sample]) -> Model:
     if len(tampered) < _FEWEST:
         return model
     localizer = Localizer(model)
-    curve = scores.f1_curve(validate(localizer, tampered).counts).mean(0)
+    counts = validate(localizer, tampered).counts
+    curve = scores.f1_curve(counts).mean(0)
     # The curve is flat near its top. The middle of that plateau is steadier than its peak.
     levels = np.flatnonzero(curve[1:] >= 0.99 * curve[1:].max()) + 0.5
     odds = np.log(levels[[0, -1]] / (255 - levels[[0, -1]])).mean()
@@ -48,7 +49,8 @@ def calibrate(model: Model, samples: list[Sample]) -> Model:
         trials = [localizer.changed(ENHANCED, edge_threshold=t) for t in _EDGE_THRESHOLDS]
         localizer = max(trials, key=lambda trial: validate(trial, few).pixel["f1"] or 0)
     verdicts = {}
-    for method in localizer.methods if len(tampered) < len(samples) else ():
+    untouched = len(samples) - counts[:, 1].any(1).sum()  # An empty mask says so too.
+    for method in localizer.methods if untouched else ():
         result = validate(localizer.changed(method), samples)
-        verdicts[method] = Verdict.fit(scores.peak(result.counts), result.labels)
+        verdicts[method] = Verdict.fit(scores.peak(result.counts), result.counts[:, 1].sum(1) > 0)
     return localizer.changed(SURFACE, verdicts=verdicts).model

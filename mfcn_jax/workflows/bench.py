@@ -25,6 +25,7 @@ from mfcn_jax.ops.augmentation import Batch
 from mfcn_jax.ops.perturbations import window_size
 from mfcn_jax.ops.runtime import jit, tune_process
 from mfcn_jax.training.recipe import Recipe
+from mfcn_jax.training.recipe_file import flatten
 from mfcn_jax.training.step import Trainer
 from mfcn_jax.workflows.bench_data import fixed_batch, write_files
 from mfcn_jax.workflows.machine import device_description, peak_memory
@@ -128,6 +129,7 @@ def bench(
     infer = inference(devices, count, profile and profile / "inference")
     fewer = [2**power for power in range(devices.bit_length()) if 2**power < devices]
     scaling = {used: training(used)["images_per_second"] for used in fewer}
+    memory = peak_memory()
     return {
         "format": FORMAT,
         "train": train | {"flop_per_second": 3 * flop * train["images_per_second"]},
@@ -135,11 +137,12 @@ def bench(
         "pipeline": _pipeline(recipe, network, size, repeats),
         "latency_seconds": 1 / (infer if count == 1 else inference(1, 1))["images_per_second"],
         "scaling": scaling | {devices: train["images_per_second"]},
-        "peak_memory_bytes": peak_memory(),
+        "peak_memory_bytes": memory,
         "flop_per_image": flop,
         "matrix_peak_flop_per_second": _matrix_peak(dtype),
         "settings": {
             "encoder": recipe.encoder,
+            "recipe": flatten(recipe),
             "size": size,
             "batch_size": count,
             "precision": dtype,

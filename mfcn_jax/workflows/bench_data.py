@@ -21,12 +21,11 @@ def fixed_batch(count: int, size: tuple[int, int]) -> Batch:
 
 def write_files(folder: Path, size: tuple[int, int], count: int = 512) -> Path:
     """A dataset of JPEG images with PNG masks, for timing a pipeline from files."""
-    batch = fixed_batch(count, size)
+    first = fixed_batch(1, size)
     for name in "images", "masks":
         (folder / name).mkdir(parents=True)
     for index in range(count):
-        (folder / "images" / f"{index}.jpg").write_bytes(
-            encode_jpeg(np.asarray(batch.image[index]), 90)
-        )
-        write_png(folder / "masks" / f"{index}.png", np.asarray(batch.label[index]) > 0)
+        image, label = (np.roll(x[0], 7 * index, 1) for x in (first.image, first.label))
+        (folder / "images" / f"{index}.jpg").write_bytes(encode_jpeg(image, 90))
+        write_png(folder / "masks" / f"{index}.png", label > 0)
     return folder

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mfcn_jax.errors import InputError
-from mfcn_jax.evaluation.bootstrap import intervals
+from mfcn_jax.evaluation.bootstrap import gain, intervals
 from mfcn_jax.evaluation.perturbations import Perturbation
 from mfcn_jax.evaluation.results import Evaluation
 from mfcn_jax.files.datasets import open_dataset
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from mfcn_jax.inference.localizer import Localizer
 
 UNTOUCHED = "unperturbed"
+NOT_TESTS = "These are not test scores:"
 _SHOWN = ("f1", "f1_best", "mcc", "mcc_best", "image_auc")
 
 
@@ -86,9 +87,12 @@ def compare(
         common = set.intersection(*({s.image for s in r.samples} for r in results.values()))
         if not common:
             raise InputError(f"no image of {name} was scored by every method")
+        baseline = next(iter(results.values())).only(common)
         for (method, condition), whole in results.items():
             result = dataclasses.replace(whole.only(common), excluded=[])
-            cells.append(_cell(name, method, condition, result))
+            cells.append(
+                _cell(name, method, condition, result) | {"f1_gain": gain(result, baseline)}
+            )
             rows += ([name, method, condition, *row] for row in evaluation_report.rows(result))
     comparison = {"results": cells, "excluded": [entry._asdict() for entry in excluded]}
     write_json(out / "comparison.json", comparison)
@@ -121,12 +125,21 @@ def table(cells: list[dict[str, Any]]) -> Table:
         value, interval = _value(cell, name), cell["intervals"][name]
         return "-" if value is None else "{:.3f} ({:.3f} to {:.3f})".format(value, *interval)
 
+    def row(cell: dict[str, Any]) -> list[Any]:
+        scores = [cell["floor"]["f1"], *(text(cell, name) for name in _SHOWN), cell["image"]["fpr"]]
+        above = cell["f1_gain"] and "{:+.3f} to {:+.3f}".format(*cell["f1_gain"])
+        return [*(cell[name] for name in names), *scores, above]
+
     names = ["dataset", "method", "perturbation", "tampered", "authentic"]
-    rows = [
-        [*(c[n] for n in names), c["floor"]["f1"], *(text(c, n) for n in _SHOWN), c["image"]["fpr"]]
-        for c in cells
-    ]
-    return Table([*names, "floor f1", *_SHOWN, "authentic flagged"], rows)
+    header = [*names, "floor f1", *_SHOWN, "authentic flagged", "f1 over the first row"]
+    return Table(header, list(map(row, cells)))
+
+
+def leaks(cells: list[dict[str, Any]]) -> Table:
+    """The runs that have seen some of the images."""
+    seen = {(c["dataset"], c["method"]): c["protocol"].get("trained_on") or {} for c in cells}
+    header = ["dataset", "method", "trained on", "share a training host", "thresholds fitted on"]
+    return Table(header, [[*key, *n.values()] for key, n in seen.items() if any(n.values())])
 
 
 def _write_overview(out: Path, cells: list[dict[str, Any]], excluded: list[Excluded]) -> None:
@@ -134,12 +147,8 @@ def _write_overview(out: Path, cells: list[dict[str, Any]], excluded: list[Exclu
         "# Comparison\n\nIn brackets: 95% bootstrap intervals over images.\n\n"
         + table(cells).markdown()
     )
-    seen = {(c["dataset"], c["method"]): c["protocol"].get("trained_on") for c in cells}
-    if leaks := [
-        [*key, *counts.values()] for key, counts in seen.items() if counts and any(counts.values())
-    ]:
-        header = ["dataset", "method", "images trained on", "images that share a training host"]
-        text += "\nThese are not test scores:\n\n" + Table(header, leaks).markdown()
+    if (seen := leaks(cells)).rows:
+        text += f"\n{NOT_TESTS}\n\n" + seen.markdown()
     for name in "f1", "f1_best":
         panels: dict[str, dict[str, dict[str, list[float]]]] = {}
         for cell in cells:

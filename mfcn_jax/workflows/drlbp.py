@@ -145,4 +145,4 @@ def predict(paths: Sequence[str], model: str | os.PathLike[str]) -> dict[str, An
         )
     ]
     failed = [entry._asdict() for entry in described.excluded]
-    return {"images": images, "failed": failed, "passed_over": passed_over}
+    return {"images": images, "failed": failed, "passed_over": len(passed_over)}

@@ -1,5 +1,6 @@
 """Scoring a model, or saved maps, on a dataset."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +19,7 @@ from mfcn_jax.files.datasets import open_dataset
 from mfcn_jax.files.manifests import read_manifest
 from mfcn_jax.files.masks import to_levels
 from mfcn_jax.files.samples import Dataset, Sample, refuse_exclusions
-from mfcn_jax.files.splits import TRAIN, host_of
+from mfcn_jax.files.splits import TRAIN, VALIDATION, host_of
 from mfcn_jax.terminal import track
 from mfcn_jax.workflows.provenance import versions
 
@@ -146,7 +147,7 @@ def _apply(
 
 
 def _trained_on(model: Path | None, dataset: Dataset) -> dict[str, int] | None:
-    """How many of the images the model's run trained on, and how many share a host with one."""
+    """How many images the model's run trained on, saw the host of, and fitted thresholds on."""
     if model is None or not (listing := model.with_name(TRAIN)).is_file():
         return None
     trained = read_manifest(str(listing)).samples
@@ -155,4 +156,12 @@ def _trained_on(model: Path | None, dataset: Dataset) -> dict[str, int] | None:
     seen = [os.path.realpath(sample.image) in images for sample in dataset.samples]
     # Two stems that are merely equal, such as 0001, show no common host.
     related = [s.group in hosts if s.group else host_of(s) in groups for s in dataset.samples]
-    return {"images": sum(seen), "same_host": int(np.logical_or(seen, related).sum())}
+    fitted = set()
+    with contextlib.suppress(InputError):  # A run may have had no validation data.
+        held_out = read_manifest(str(model.with_name(VALIDATION))).samples
+        fitted = {os.path.realpath(sample.image) for sample in held_out}
+    return {
+        "images": sum(seen),
+        "same_host": int(np.logical_or(seen, related).sum()),
+        "validation": sum(os.path.realpath(s.image) in fitted for s in dataset.samples),
+    }

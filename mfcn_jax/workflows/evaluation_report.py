@@ -47,8 +47,9 @@ def cautions(result: Evaluation) -> list[str]:
         lines.append(f"Every image was perturbed: {', then '.join(protocol['perturbations'])}.")
     if (seen := protocol.get("trained_on")) and any(seen.values()):
         lines.append(
-            f"This run was trained on {seen['images']} of these images, and {seen['same_host']} "
-            "share a host photo with its training set: these are not test scores."
+            f"This run was trained on {seen['images']} of these images, {seen['same_host']} share "
+            f"a host photo with its training set, and its thresholds were fitted on "
+            f"{seen['validation']}: these are not test scores."
         )
     return [
         *lines,

@@ -85,7 +85,7 @@ def locate(paths: Sequence[str], out: Path, localizer: Localizer) -> dict[str, A
         "format": FORMAT,
         "images": sorted(entries, key=lambda entry: -entry["score"]),
         "failed": [entry._asdict() for entry in failed],
-        "passed_over": passed_over,
+        "passed_over": len(passed_over),
         "model_sha256": localizer.model.sha256,
         "method": localizer.method,
         "thresholds": {
@@ -96,5 +96,7 @@ def locate(paths: Sequence[str], out: Path, localizer: Localizer) -> dict[str, A
         "versions": versions(),
     }
     write_json(out / RESULTS, results)
-    locate_report.write(out, results, [card for *_, card in sorted(cards, reverse=True)], root)
+    locate_report.write(
+        out, results, [card for *_, card in sorted(cards, reverse=True)], passed_over, root
+    )
     return results

@@ -1,5 +1,6 @@
 """What this machine is, and how much of its memory the process has used."""
 
+import os
 import platform
 import resource
 import sys
@@ -24,6 +25,8 @@ def device_description() -> dict[str, Any]:
         "name": name,
         "count": jax.device_count(),
         "threads": cores(),
+        "system": platform.platform(),
+        "host_memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
     }
 
 

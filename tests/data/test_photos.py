@@ -1,10 +1,12 @@
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 from mfcn_jax import InputError
 from mfcn_jax.data.photos import Photo, forging_example
 from mfcn_jax.files.datasets import open_photos
+from mfcn_jax.files.masks import read_objects
 from mfcn_jax.ops.forging import forge
 from mfcn_jax.ops.settings import Forge
 
@@ -23,7 +25,7 @@ def test_label_maps_pair_with_photos_and_are_not_taken_for_photos(outlined, save
     (sample,) = open_photos(*outlined).samples
     assert sample.mask.endswith("objects/disc.png") and not sample.tampered
     save(tmp_path / "others/square.png", np.zeros((9, 9), np.uint8))
-    with pytest.raises(InputError, match="has the name of a photo"):
+    with pytest.raises(InputError, match="exactly one photo"):
         open_photos(outlined[0], tmp_path / "others")
 
 
@@ -44,3 +46,29 @@ def test_an_outlined_object_is_what_gets_pasted(outlined, rng, monkeypatch):
         donor = forging_example(photo, photo, 96, 1, rng).donor.transpose(2, 0, 1).astype("f")
         image, mask, _ = map(np.asarray, run(donor, jax.random.key(seed)))
         assert mask.any() and (image[0][mask] > 40).mean() > 0.85
+
+
+def test_palette_and_16_bit_label_maps_keep_their_objects(outlined, save):
+    labels = np.zeros((150, 200), np.uint8)
+    labels[:9], labels[20:40], labels[50] = 1, 15, 255
+    palette, path = Image.fromarray(labels), outlined[1] / "disc.png"
+    palette.putpalette([0, 0, 0, *[200, 0, 0] * 255])
+    palette.save(path)
+    assert not open_photos(*outlined)[0].read()[1].any()
+    np.testing.assert_array_equal(read_objects(str(path)), labels * (labels < 255))
+    save(path, labels * np.uint16(200))
+    np.testing.assert_array_equal(read_objects(str(path))[[0, 10, 20, 50], 0], [1, 0, 2, 3])
+
+
+def test_photos_that_share_a_stem_get_their_own_maps(tmp_path, save):
+    for name in (
+        "photos/a/1.jpg",
+        "photos/b/1.jpg",
+        "maps/a/1.jpg.png",
+        "maps/b/1.png",
+        "maps/2.png",
+    ):
+        save(tmp_path / name, np.zeros((9, 9), np.uint8))
+    photos = open_photos(tmp_path / "photos", tmp_path / "maps")
+    assert [sample.mask[-7:] for sample in photos] == ["jpg.png", "b/1.png"]
+    assert [entry.path[-5:] for entry in photos.excluded] == ["2.png"]

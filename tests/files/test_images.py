@@ -1,3 +1,4 @@
+import io
 import struct
 import zlib
 
@@ -115,3 +116,10 @@ def test_a_colour_mask_needs_its_rule(tmp_path, save):
     for read in read_mask, read_map:
         with pytest.raises(InputError, match=r"colour.png is a colour"):
             read(path)
+
+
+def test_an_upload_reads_like_a_file_and_a_cut_one_is_named(tmp_path, save, photos):
+    content = save(tmp_path / "a.jpg", photos[0]).read_bytes()
+    np.testing.assert_array_equal(read_image(io.BytesIO(content)), read_image(tmp_path / "a.jpg"))
+    with pytest.raises(InputError, match="the image cannot be read"):
+        read_image(Image.open(io.BytesIO(content[:5000])))

@@ -54,7 +54,8 @@ def test_a_run_learns_and_leaves_its_files(finished, splices):
         {s.image for s in open_dataset(finished / n)} for n in ("train.csv", "validation.csv")
     )
     assert len(trained | held) == 35 and not trained & held
-    assert evaluate(splices, finished).protocol["trained_on"]["images"] == len(trained)
+    seen = evaluate(splices, finished).protocol["trained_on"]
+    assert (seen["images"], seen["validation"]) == (len(trained), len(held))
     assert Model.load(finished).threshold != 0.5
 
 
@@ -78,7 +79,11 @@ def test_nothing_overwrites_a_run(finished, splices, tmp_path, save, photos):
 
 def test_more_steps_extend_a_run_on_data_that_moved(finished, splices, tmp_path):
     run = shutil.copytree(finished, tmp_path / "run")
-    train(dataclasses.replace(RECIPE, steps=45), shutil.copytree(splices, tmp_path / "moved"), run)
+    train(
+        dataclasses.replace(RECIPE, steps=45, keep_checkpoints=1),
+        shutil.copytree(splices, tmp_path / "moved"),
+        run,
+    )
     assert rows(run)[:-1] == rows(finished) and rows(run)[-1]["step"] == 45
 
 
@@ -94,6 +99,18 @@ def test_a_diverging_run_names_the_step_and_keeps_a_good_checkpoint(splices, tmp
     with pytest.raises(InputError, match="nan at step 8"):
         train(RECIPE, splices, tmp_path)
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["5"]
+
+
+def test_a_run_that_failed_before_any_checkpoint_starts_again_changed(
+    splices, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("mfcn_jax.training.loop.run_steps", lambda *_: 1 / 0)
+        train(dataclasses.replace(RECIPE, steps=50, learning_rate=9.0), splices, tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("mfcn_jax.training.loop.run_steps", lambda *_: 1 / 0)
+        train(RECIPE, splices, tmp_path)
+    assert Recipe.load(tmp_path / "recipe.toml") == RECIPE
 
 
 def test_a_batch_of_two_overfits_fewer_images_than_a_batch_holds(splices, tmp_path):

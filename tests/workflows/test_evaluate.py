@@ -69,6 +69,14 @@ def test_compare_uses_identical_images(mfcn, splices, model_file, perfect_maps, 
     assert blurred["perturbation"] == "blur of sigma 3 px" and blurred["pixel"] != model["pixel"]
     low, high = model["intervals"]["f1"]
     assert low < model["pixel"]["f1"] < high and tool["intervals"]["f1"] == [1, 1]
+    assert tool["f1_gain"] == [0, 0] and model["f1_gain"] == pytest.approx([low - 1, high - 1])
     with (tmp_path / "out/per_image.csv").open() as file:
         assert len(list(csv.DictReader(file))) == 3 * 33
     assert "f1_best.png" in (tmp_path / "out/comparison.md").read_text()
+
+
+def test_maps_left_by_an_earlier_locate_are_not_scored(mfcn, splices, model_file, tmp_path):
+    for names in ["s1.png", "s2.png"], ["s3.png"]:
+        photos = (splices / "images" / name for name in names)
+        mfcn("locate", *photos, "--model", model_file, "--out", tmp_path)
+    assert [s.image[-6:] for s in evaluate(splices, maps=tmp_path).samples] == ["s3.png"]

@@ -38,12 +38,12 @@ def test_a_messy_folder_twice(locate, tmp_path, save, photos, monkeypatch):
     assert levels.shape == (60, 40)
     np.testing.assert_array_equal(mask, (levels >= 128) * 255)
     with open("results/results.csv") as table:
-        assert [row["path"] for row in csv.DictReader(table)] == [
-            i["path"] for i in result["images"]
-        ]
+        rows = list(csv.DictReader(table))
+    assert [row["map"] for row in rows] == [i["map"] for i in result["images"]] + [""] * 5
     page = (tmp_path / "results/report.html").read_text()
     assert "&lt;img src=x" in page and "<img src=x" not in page
     assert result["model_sha256"] in page and result["images"][0]["sha256"] in page
+    assert "notes.txt" in page and "broken.jpg" in page
     assert "SecretCamera" not in page and str(tmp_path) not in page and "http:" not in page
 
 
