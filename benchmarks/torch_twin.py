@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from mfcn_jax.models.compact import Compact
+from benchmarks.torch_matching import at_twins, find_twins
+from mfcn_jax.models.compact import GREY, Compact
 from mfcn_jax.models.layers import ConvNorm
 from mfcn_jax.models.network import MFCN
 
@@ -59,7 +60,10 @@ class TorchResidual(nn.Module):
 class TorchCompact(nn.Module):
     def __init__(self, ours) -> None:
         super().__init__()
-        self.stem, self.noise = _conv_norm(ours.stem), _conv_norms(ours.noise)
+        self.stem, self.noise = _conv_norm(ours.stem).requires_grad_(False), _conv_norms(ours.noise)
+        self.likeness, self.gate = _conv_norm(ours.likeness), _conv_norm(ours.gate)
+        self.contrast = _conv_norm(ours.contrast)
+        self.register_buffer("grey", torch.tensor(GREY))
         self.stages = nn.ModuleList(nn.Sequential(*map(TorchResidual, s)) for s in ours.stages)
         self.context = nn.ModuleList(map(TorchResidual, ours.context))
         self.whole = nn.Parameter(_tensor(ours.whole))
@@ -68,17 +72,24 @@ class TorchCompact(nn.Module):
         self.register_buffer("laplacian", laplacian.repeat(3, 1, 1, 1))
 
     def forward(self, x):
+        with torch.autocast(x.device.type, enabled=False):
+            measures, moves = find_twins((x.permute(0, 2, 3, 1) @ self.grey)[:, None])
+        measures = measures.contiguous(memory_format=torch.channels_last)
         residual = F.softsign(F.conv2d(x, self.laplacian, padding=1, groups=3))
         noise = self.noise[1](self.noise[0](residual).relu_())
-        x = F.max_pool2d(self.stem(x), 3, 2, 1).relu_() + noise
+        x = F.max_pool2d(self.stem(x), 3, 2, 1).relu_() + noise + self.likeness(measures)
         skips = []
         for stage in self.stages:
             x = stage(x)
             skips.append(x)
         x = self.context[0](x)
         x = self.context[1](x + (x.mean((2, 3)) @ self.whole)[..., None, None])
-        for skip, lateral, merge in zip(skips[::-1], self.lateral, self.merge, strict=True):
-            x = merge(lateral(skip).add_(F.interpolate(x, scale_factor=2)).relu_()).relu_()
+        for level, (lateral, merge) in enumerate(zip(self.lateral, self.merge, strict=True)):
+            x = F.interpolate(x, scale_factor=2)
+            if level == 1:
+                gate = self.gate(measures[..., 1::2, 1::2]).sigmoid_()
+                x = x + gate * self.contrast(x - at_twins(x, moves))
+            x = merge(lateral(skips.pop()).add_(x).relu_()).relu_()
         return [x]
 
 

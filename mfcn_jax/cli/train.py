@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from mfcn_jax.cli import options
 from mfcn_jax.cli.printing import show
+from mfcn_jax.errors import InputError
 from mfcn_jax.terminal import notice
 
 
@@ -39,6 +40,8 @@ def train(
     from mfcn_jax.training.recipe import Recipe
 
     chosen = Recipe.load(recipe, settings or ())
+    if photos is None and any(text.strip().startswith("forge.") for text in settings or ()):
+        raise InputError("the forge settings have no effect without --photos")
 
     from mfcn_jax.ops.runtime import tune_process
     from mfcn_jax.training import hosts, loop

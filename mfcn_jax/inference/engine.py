@@ -59,9 +59,12 @@ class Engine:
             return _compiled_forward()(self._structure, self._dtype, self._arrays, batch)
 
     def run(
-        self, images: Iterable[np.ndarray], sides: tuple[int, ...]
+        self, images: Iterable[np.ndarray], sides: tuple[int, ...], mirror: bool = False
     ) -> Iterator[tuple[tuple[int, ...], list[np.ndarray]]]:
-        """For each image, in order: its size, and logits (branches, h, w) at each of its scales."""
+        """For each image, in order: its size, and logits (branches, h, w) at each of its scales.
+
+        With `mirror`, those of the coarsest scale are the mean with its mirror image's.
+        """
         results, tiles = [], []
         for image in images:
             *coarser, finest = pyramid(image.shape[:2], sides)
@@ -69,7 +72,10 @@ class Engine:
             scales = [*(resize(reduced, *size) for size in coarser), reduced]
             logits = [np.zeros((self.branches, *s.shape[:2]), np.float32) for s in scales]
             results.append((image.shape[:2], logits))
-            tiles += [tile for pair in zip(scales, logits, strict=True) for tile in cut(*pair)]
+            views = [(scale, own, 1.0) for scale, own in zip(scales, logits, strict=True)]
+            if mirror:
+                views[:1] = [(scales[0][:, ::s], logits[0][..., ::s], 0.5) for s in (1, -1)]
+            tiles += [tile for view in views for tile in cut(*view)]
             if len(tiles) > 4 * (self.batch_size - 1):  # Enough to fill most batches.
                 self._run_tiles(tiles)
                 yield from results

@@ -143,8 +143,9 @@ class Localizer:
 
     def each(self, images: Iterable[ImageLike]) -> Iterator[Found]:
         """The same for many images, lazily and in order, in batches that fill the devices."""
-        for size, logits in self._engine.run(map(read_image, images), self.model.sides):
-            yield Found(size, logits, self.model, self.method)
+        model = self.model
+        for size, logits in self._engine.run(map(read_image, images), model.sides, model.mirror):
+            yield Found(size, logits, model, self.method)
 
     def predict(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """The `levels` of `each` image."""

@@ -54,10 +54,10 @@ class Tile:
         self._logits += logits[:, : len(rows), : len(columns)] * np.outer(rows, columns)
 
 
-def cut(image: np.ndarray, logits: np.ndarray) -> Iterator[Tile]:
-    """The tiles of (H, W, 3), which will add up in `logits` (branches, H, W)."""
+def cut(image: np.ndarray, logits: np.ndarray, share: float = 1) -> Iterator[Tile]:
+    """The tiles of (H, W, 3), which add `share` of their map to `logits` (branches, H, W)."""
     (height, rows), (width, columns) = _spans(image.shape[0]), _spans(image.shape[1])
     for row, row_weights in rows:
         for column, column_weights in columns:
-            weights = row_weights, column_weights
+            weights = share * row_weights, column_weights
             yield Tile(image[row, column], logits[:, row, column], (height, width), weights)

@@ -36,6 +36,7 @@ class Model:
 
     Attributes:
         sides: the limits of the longer side at which images are analysed; none for full size.
+        mirror: whether the coarsest scale is also analysed as its mirror image.
         threshold, edge_threshold: the network's outputs that the maps show as 0.5.
         verdicts: the rule for each method, where one was fitted.
         path, sha256: of the file that it was loaded from.
@@ -43,6 +44,7 @@ class Model:
 
     network: MFCN = dataclasses.field(repr=False)
     sides: tuple[int, ...] = ()
+    mirror: bool = False
     threshold: float = 0.5
     edge_threshold: float = 0.5
     verdicts: dict[str, Verdict] = dataclasses.field(default_factory=dict)
@@ -60,7 +62,12 @@ class Model:
             "format": FORMAT,
             "encoder": network.encoder_name,
             "edge": len(network.branches) == 2,
-            "preprocessing": {"mean": network.mean, "std": network.std, "sides": self.sides},
+            "preprocessing": {
+                "mean": network.mean,
+                "std": network.std,
+                "sides": self.sides,
+                "mirror": self.mirror,
+            },
             "thresholds": {"surface": self.threshold, "edge": self.edge_threshold},
             "verdicts": {name: dataclasses.asdict(rule) for name, rule in self.verdicts.items()},
         }
@@ -88,8 +95,8 @@ class Model:
             preprocessing, thresholds = header["preprocessing"], header["thresholds"]
             network.mean, network.std = tuple(preprocessing["mean"]), tuple(preprocessing["std"])
             verdicts = {name: Verdict(**rule) for name, rule in header["verdicts"].items()}
-            sides = tuple(preprocessing["sides"])
+            sides, mirror = tuple(preprocessing["sides"]), preprocessing.get("mirror", False)
             surface, edge = thresholds["surface"], thresholds["edge"]
-            return cls(network, sides, surface, edge, verdicts, path, sha256(path))
+            return cls(network, sides, mirror, surface, edge, verdicts, path, sha256(path))
         except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
             raise InputError(f"{path} is damaged or is not an MFCN model file ({error})") from error

@@ -1,5 +1,7 @@
 """Forging one splice or copy-move from untouched photos: float planes (C, S, S) in 0..255."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,7 +26,7 @@ def _recolour(image: Array, draws: Draws) -> Array:
     return jnp.clip(grey + draws.log_uniform(0.7, 2) * colour, 0, 255)
 
 
-def _history(image: Array, key: Array) -> Array:
+def _history(image: Array, key: Array, recoloured: float) -> Array:
     """What a camera and earlier saves might have done: tone, sharpness, noise and compression."""
     draws = Draws(key, 32)
 
@@ -35,7 +37,7 @@ def _history(image: Array, key: Array) -> Array:
     def sharpness(x: Array) -> Array:
         return x + draws.uniform(-1, 2) * (x - blur(x, draws.uniform(0.5, 1), 1))
 
-    image = draws.sometimes(0.55, lambda x: _recolour(x, draws), image)
+    image = draws.sometimes(recoloured, lambda x: _recolour(x, draws), image)
     image = draws.sometimes(0.45, tone, image)
     image = draws.sometimes(0.5, sharpness, image)
     image = draws.sometimes(0.2, lambda x: add_noise(x, draws.key(), draws.uniform(30, 48)), image)
@@ -94,10 +96,11 @@ def forge(host: Array, donor: Array, key: Array, settings: Forge) -> tuple[Array
     draws = Draws(key, 600)
     size, copied = host.shape[1], draws.chance(settings.copy_move)
     cover = jnp.where(copied, draws.chance(0.5) * host[3], donor[3])
-    host = _history(host[:3], draws.key())
+    history = partial(_history, recoloured=settings.recoloured)
+    host = history(host[:3], draws.key())
 
     def paste(_: object) -> tuple[Array, Array]:
-        source = jax.lax.cond(copied, lambda: host, lambda: _history(donor[:3], draws.key()))
+        source = jax.lax.cond(copied, lambda: host, lambda: history(donor[:3], draws.key()))
         # Other pieces come from the middle, where objects are and where it is seldom mirrored.
         outlined = cover.any()
         origin = jnp.where(outlined, _centre(cover), size * draws.uniform(0.3, 0.7, (2,)))
@@ -122,7 +125,7 @@ def forge(host: Array, donor: Array, key: Array, settings: Forge) -> tuple[Array
         )
         # Forgers pick or tint a donor to suit its new place.
         gap = ((host - source) * alpha).sum((1, 2), keepdims=True) / (alpha.sum() + 1)
-        source += draws.chance(0.5 - 0.4 * copied) * draws.uniform(0, 0.9) * gap
+        source += draws.chance(settings.tinted * (1 - 0.8 * copied)) * draws.uniform(0, 0.9) * gap
         return to_levels(host + alpha * (source - host)), alpha > 0.5
 
     untouched = host, jnp.zeros(host.shape[1:], bool)

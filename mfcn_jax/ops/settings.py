@@ -19,10 +19,12 @@ class Perturb:
 
 @dataclasses.dataclass(frozen=True)
 class Forge:
-    """Chances: that a photo stays `untouched`, and that a forgery is each of the others."""
+    """Chances: that a photo is `untouched` or `recoloured`, and that a forgery is each other."""
 
     untouched: float = 0.3
     copy_move: float = 0.3
     objects: float = 0.45
     warped: float = 0.4
     blended: float = 0.2
+    tinted: float = 0.3
+    recoloured: float = 0.25

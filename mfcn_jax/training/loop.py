@@ -15,7 +15,7 @@ from mfcn_jax.errors import InputError
 from mfcn_jax.files.datasets import open_dataset, open_photos
 from mfcn_jax.files.samples import Dataset, Sample, refuse_exclusions, report_exclusions
 from mfcn_jax.inference.localizer import SURFACE
-from mfcn_jax.models.file import MODEL_FILE, Model
+from mfcn_jax.models.file import MODEL_FILE
 from mfcn_jax.ops.perturbations import window_size
 from mfcn_jax.ops.runtime import tune_process
 from mfcn_jax.ops.settings import Forge
@@ -64,7 +64,7 @@ def train(
     if objects is not None and photos is None:
         raise InputError("--objects has no effect without --photos")
     _check(recipe, datasets, untouched)
-    with run_folder.claim(folder, recipe), contextlib.ExitStack() as stack:
+    with run_folder.claim(folder, recipe, bool(untouched)), contextlib.ExitStack() as stack:
         gathered = sources.gather(recipe, datasets, untouched, held_out)
         (refuse_exclusions if strict else report_exclusions)(gathered.excluded)
         run_folder.check_data(folder, gathered)
@@ -105,8 +105,8 @@ def train(
 def _check(recipe: Recipe, datasets: list[Dataset], photos: list[Dataset]) -> None:
     if not (datasets or photos):
         raise InputError("there is nothing to train on: give --data, --photos or both")
-    if recipe.forge != Forge() and not photos:
-        raise InputError("the forge settings have no effect without --photos")
+    if recipe.forge != Forge() and not photos:  # No error: a run's own recipe lists every key.
+        notice("Without --photos nothing is forged, and the recipe's forge settings do not apply")
     recipe.check_devices(jax.device_count())
 
 
@@ -122,7 +122,7 @@ def _first_state(trainer: Trainer, state: State, checkpoints: Checkpoints, strea
 
 
 def _export(trainer: Trainer, state: State, validation: list[Sample], path: Path) -> None:
-    model = calibrate(Model(trainer.network(state), trainer.recipe.sides), validation)
+    model = calibrate(trainer.model(state), validation)
     if hosts.is_leader():
         model.save(path, trainer.recipe.float16_file)
         if path.name == MODEL_FILE and model.verdict(SURFACE).false_alarms is None:

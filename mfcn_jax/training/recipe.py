@@ -33,6 +33,7 @@ class Recipe:
     start: str = "imagenet"
     imagenet_file: str = ""
     sides: tuple[int, ...] = ()
+    mirror: bool = False
 
     steps: int = 100_000
     batch_size: int = 8

@@ -22,11 +22,18 @@ RECIPE, RUN = "recipe.toml", "run.json"
 CHECKPOINTS, FORGED = "checkpoints", "validation"
 _LOCK = ".lock"
 # These leave every update as it is.
-_FREE_KEYS = {"steps", "log_every", "checkpoint_every", "keep_checkpoints", "float16_file"}
+_FREE_KEYS = {
+    "steps",
+    "log_every",
+    "checkpoint_every",
+    "keep_checkpoints",
+    "mirror",
+    "float16_file",
+}
 
 
 @contextlib.contextmanager
-def claim(folder: Path, recipe: Recipe) -> Iterator[None]:
+def claim(folder: Path, recipe: Recipe, forging: bool) -> Iterator[None]:
     """Hold `folder` for this recipe, or say why that would overwrite something."""
     with contextlib.ExitStack() as stack:
         if hosts.is_leader():
@@ -39,7 +46,7 @@ def claim(folder: Path, recipe: Recipe) -> Iterator[None]:
             except Timeout:
                 raise InputError(f"another run is using {folder}") from None
         if _has_results(folder):
-            _check_recipe(folder, recipe)
+            _check_recipe(folder, recipe, forging)
         elif hosts.is_leader() and (folder / RUN).exists():
             shutil.rmtree(folder / FORGED, ignore_errors=True)  # It may be of other photos.
         yield
@@ -51,13 +58,14 @@ def _has_results(folder: Path) -> bool:
     return (folder / RUN).exists() and (any(saved) or any(folder.glob("*.safetensors")))
 
 
-def _check_recipe(folder: Path, recipe: Recipe) -> None:
+def _check_recipe(folder: Path, recipe: Recipe, forging: bool) -> None:
     _stored_data(folder)
     stored = Recipe.load(folder / RECIPE)
     if recipe.steps < stored.steps:
         raise InputError(f"{folder} is a run of {stored.steps} steps, which can only be raised")
     old, new = flatten(stored), flatten(recipe)
     free = _FREE_KEYS.union(recipe.idle_keys())
+    free |= {key for key in old if key.startswith("forge.") and not forging}
     changed = [key for key in old if old[key] != new[key] and key not in free]
     if changed:
         changes = ", ".join(f"{key} was {old[key]!r} and is now {new[key]!r}" for key in changed)

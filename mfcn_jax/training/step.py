@@ -12,6 +12,7 @@ from flax import nnx
 from jax import Array
 
 from mfcn_jax.inference.engine import default_dtype
+from mfcn_jax.models.file import Model
 from mfcn_jax.models.layers import CONVOLVED
 from mfcn_jax.models.network import MFCN
 from mfcn_jax.ops.augmentation import Batch, augment
@@ -79,6 +80,10 @@ class Trainer:
     def network(self, state: State) -> MFCN:
         """The network, with its weights copied to the host."""
         return nnx.merge(self._graph, *jax.tree.map(np.array, (state.parameters, state.statistics)))
+
+    def model(self, state: State) -> Model:
+        """The same, with the recipe's way of applying it, and no thresholds yet."""
+        return Model(self.network(state), self.recipe.sides, self.recipe.mirror)
 
     def step(
         self, state: State, batch: Batch, stop: bool = False

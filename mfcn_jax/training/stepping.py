@@ -11,7 +11,6 @@ import numpy as np
 from mfcn_jax.data import loader
 from mfcn_jax.files.samples import Sample
 from mfcn_jax.inference.localizer import Localizer
-from mfcn_jax.models.file import Model
 from mfcn_jax.ops.runtime import release_freed_memory
 from mfcn_jax.terminal import notice, progress_bar
 from mfcn_jax.training import hosts
@@ -87,7 +86,7 @@ def run_steps(
 
 
 def _validation_row(trainer: Trainer, state: State, samples: list[Sample]) -> dict[str, Any]:
-    result = validate(Localizer(Model(trainer.network(state), trainer.recipe.sides)), samples)
+    result = validate(Localizer(trainer.model(state)), samples)
     row = {f"validation/{name}": value for name, value in result.pixel.items()}
     row |= {"validation/floor_f1": result.floor["f1"], "validation/image_auc": result.image["auc"]}
     if result.pixel["f1"] is not None and hosts.is_leader():

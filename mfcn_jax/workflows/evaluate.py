@@ -133,6 +133,7 @@ def _predictor(
         "model_sha256": localizer.model.sha256,
         "method": localizer.method,
         "sides": list(localizer.model.sides),
+        "mirror": localizer.model.mirror,
         "trained_on": _trained_on(localizer.model.path, dataset),
     }
     return localizer.predict, localizer.verdict, about

@@ -38,7 +38,7 @@ def test_a_windows_cover_lies_on_its_object(outlined, rng):
 
 
 def test_an_outlined_object_is_what_gets_pasted(outlined, rng, monkeypatch):
-    monkeypatch.setattr("mfcn_jax.ops.forging._history", lambda image, key: image)
+    monkeypatch.setattr("mfcn_jax.ops.forging._history", lambda image, key, **_: image)
     photo = Photo(*(str(folder / "disc.png") for folder in outlined))
     settings, host = Forge(untouched=0.0, copy_move=0.0, blended=0.0), np.zeros((4, 96, 96), "f")
     run = jax.jit(lambda donor, key: forge(host, donor, key, settings))

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
+from scipy.special import logit
 
 from mfcn_jax import MFCN, InputError, Localizer
 from mfcn_jax.inference.enhancement import enhance
@@ -90,3 +91,14 @@ def test_two_separate_thresholds_give_the_papers_steps(model_file, splices):
 def test_an_sfcn_cannot_enhance():
     with pytest.raises(InputError, match="no edge branch"):
         Localizer(Model(MFCN("tiny", edge=False)), "edge-enhanced")
+
+
+def test_mirroring_averages_the_two_views(model_file, photos):
+    plain, image = Localizer.load(model_file, threshold=0.5), photos[0][:70, :90]
+
+    def log_odds(localizer, image):
+        return logit(localizer(image).surface.astype(float))
+
+    expected = (log_odds(plain, image) + log_odds(plain, image[:, ::-1])[:, ::-1]) / 2
+    found = log_odds(plain.changed("surface", mirror=True), image)
+    np.testing.assert_allclose(found, expected, atol=0.01)

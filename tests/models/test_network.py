@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -143,3 +146,9 @@ def test_an_unusable_model_file_is_refused_by_name(tmp_path, model_file, change,
     (tmp_path / "bad").write_bytes(change(model_file.read_bytes()))
     with pytest.raises(InputError, match=f"bad .*{message}"):
         Model.load(tmp_path / "bad")
+
+
+def test_stored_compact_files_still_fit_the_network():
+    stored = json.loads((Path(__file__).parents[1] / "stored/compact-1.json").read_text())
+    variables = named_variables(MFCN("compact", seed=None))
+    assert {name: list(variable.shape) for name, variable in variables.items()} == stored

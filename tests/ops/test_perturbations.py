@@ -82,7 +82,7 @@ def test_labels_follow_their_images_through_crops_and_flips():
 
 
 def test_a_forged_mask_is_exactly_what_was_pasted(photos, monkeypatch):
-    monkeypatch.setattr("mfcn_jax.ops.forging._history", lambda image, key: image)
+    monkeypatch.setattr("mfcn_jax.ops.forging._history", lambda image, key, **_: image)
     host, donor = np.zeros((2, 4, 64, 64), np.float32)
     donor[:3] = 255
     run = jax.jit(lambda key: forge(host, donor, key, Forge(copy_move=0.0, blended=0.5)))

@@ -1,0 +1,58 @@
+"""`mfcn_jax.ops.twins` in PyTorch."""
+
+import torch
+import torch.nn.functional as F
+
+
+def _blur(x, sigma: float, reach: int):
+    """A Gaussian filter over the last two axes of (N, C, H, W), mirrored at the frame."""
+    weights = torch.exp(-0.5 * (torch.arange(-reach, reach + 1.0, device=x.device) / sigma) ** 2)
+    weights = (weights / weights.sum()).expand(x.shape[1], 1, 1, -1)
+    for axis, kernel in (3, weights), (2, weights.mT):
+        first, last = (x.narrow(axis, start, reach).flip(axis) for start in (0, -reach))
+        x = F.conv2d(torch.cat([first, x, last], axis), kernel, groups=x.shape[1])
+    return x
+
+
+def _likely_moves(detail):
+    (height, width), device = detail.shape[2:], detail.device
+    power = torch.view_as_real(torch.fft.rfft2(detail)).square().sum(-1)
+    fy, fx = torch.fft.fftfreq(height, device=device), torch.fft.rfftfreq(width, device=device)
+    ripple = (power / (_blur(power, 2, 4) + 1e-6)).clamp(max=4) - 1
+    band = torch.exp(-(fy[:, None] ** 2 + fx**2) / 0.25)
+    peaks = torch.fft.irfft2(ripple * band, (height, width))[:, 0, : height // 2 + 1]
+    y, x = torch.arange(height // 2 + 1, device=device), torch.arange(width, device=device)
+    near = y[:, None] ** 2 + torch.minimum(x, width - x) ** 2 < 12**2
+    highest, columns = peaks.masked_fill(near, -torch.inf).max(2)
+    rows = highest.topk(10).indices
+    moves = torch.stack([rows, columns.gather(1, rows)], 2)
+    return torch.cat([moves, -moves % moves.new_tensor([height, width])], 1)
+
+
+@torch.no_grad()
+def find_twins(grey):
+    """(N, 1, H, W) to measures (N, 4, H / 4, W / 4) and moves (N, H / 4, W / 4, 2)."""
+    detail = grey - _blur(grey, 1.2, 2)
+    energy = F.avg_pool2d(detail * detail, 4)
+    moves = _likely_moves(detail / F.interpolate((_blur(energy, 1, 2) + 2).sqrt(), scale_factor=4))
+    # Every move of every image, as a view of the image tiled two by two.
+    views = detail[:, 0].tile(2, 2).unfold(1, grey.shape[2], 1).unfold(2, grey.shape[3], 1)
+    images = torch.arange(len(grey), device=grey.device)[:, None]
+    differences = F.avg_pool2d(
+        views[images, moves[..., 0], moves[..., 1]].sub_(detail).square_(), 4
+    )
+    fine = ((differences + 0.5) / (2 * energy + 0.5)).clamp(max=1.5)
+    wide, best = _blur(fine, 2, 4).min(1, keepdim=True)
+    fine, differences = fine.gather(1, best), differences.gather(1, best)
+    measures = torch.cat([fine, _blur(fine, 0.8, 2), wide, differences / 50 + 0.01], 1)
+    return (measures + 0.02).log(), moves[images[..., None], best[:, 0]]
+
+
+def at_twins(features, moves):
+    """For (N, C, h, w) features at stride 8, those that lie at each one's twin."""
+    (count, _, height, width), device = features.shape, features.device
+    moves = (moves[:, 1::2, 1::2] + 4) // 8
+    rows = (torch.arange(height, device=device)[:, None] + moves[..., 0]) % height
+    columns = (torch.arange(width, device=device) + moves[..., 1]) % width
+    images = torch.arange(count, device=device)[:, None, None]
+    return features.permute(0, 2, 3, 1)[images, rows, columns].permute(0, 3, 1, 2)
