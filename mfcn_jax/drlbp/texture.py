@@ -12,11 +12,21 @@ _NEIGHBOURS = ((-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, 
 _RUN = 8
 
 
+def _strips(count: int, length: int) -> list[slice]:
+    """Runs of `count` lines of this length, each small enough to be worked on in cache."""
+    step = max(16, 2**17 // length)
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
 def chroma(image: np.ndarray) -> list[np.ndarray]:
     """JPEG's Cb and Cr of uint8 RGB, less 128, rounded exactly to whole levels."""
-    red, green, blue = np.ascontiguousarray(image.transpose(2, 0, 1), np.int32)
-    luma = 299 * red + 587 * green + 114 * blue
-    return [(1000 * blue - luma + 886) // 1772, (1000 * red - luma + 701) // 1402]
+    planes = np.empty((2, *image.shape[:2]), np.int16)
+    for rows in _strips(*image.shape[:2]):
+        red, green, blue = np.ascontiguousarray(image[rows].transpose(2, 0, 1), np.int32)
+        luma = 299 * red + 587 * green + 114 * blue
+        planes[0, rows] = (1000 * blue - luma + 886) // 1772
+        planes[1, rows] = (1000 * red - luma + 701) // 1402
+    return list(planes)
 
 
 @functools.cache
@@ -34,9 +44,13 @@ def _analyse(x: np.ndarray, wavelet: str) -> np.ndarray:
     outputs = (len(x) + overlap + 1) // 2
     # Mirrored about both ends, the signal repeats every 2 * len(x) samples.
     at = np.arange(-overlap, 2 * (outputs + -outputs % _RUN)) % (2 * len(x))
-    padded = x[np.minimum(at, 2 * len(x) - 1 - at)].astype(np.float64, copy=False)
-    runs = sliding_window_view(padded, bank.shape[-1], 0)[:: 2 * _RUN].swapaxes(1, 2)
-    return (bank @ runs).reshape(2, -1, x.shape[1])[:, :outputs]
+    at = np.minimum(at, 2 * len(x) - 1 - at)
+    halves = np.empty((2, (len(at) - overlap) // (2 * _RUN), _RUN, x.shape[1]))
+    for columns in _strips(x.shape[1], len(x)):
+        padded = x[:, columns][at].astype(np.float64, copy=False)
+        runs = sliding_window_view(padded, bank.shape[-1], 0)[:: 2 * _RUN].swapaxes(1, 2)
+        np.matmul(bank, runs, out=halves[..., columns])
+    return halves.reshape(2, -1, x.shape[1])[:, :outputs]
 
 
 def bands(plane: np.ndarray, wavelet: str) -> list[np.ndarray]:

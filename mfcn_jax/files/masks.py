@@ -79,10 +79,7 @@ def to_levels(probability: np.ndarray) -> np.ndarray:
         return probability
     if not (probability.min() >= 0 and probability.max() <= 1):
         raise InputError(f"a map holds 0..1, not {probability.min()}..{probability.max()}")
-    levels = np.empty(probability.shape, np.uint8)
-    for top in range(0, len(levels), 64):  # In strips, a large map needs no copy in floats.
-        levels[top : top + 64] = np.rint(probability[top : top + 64] * np.float32(255))
-    return levels
+    return np.rint(probability * np.float32(255)).astype(np.uint8)
 
 
 def read_map(path: str) -> np.ndarray:

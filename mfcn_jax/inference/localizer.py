@@ -51,18 +51,30 @@ class Found:
         return resize(self._branch(1, self._model.edge_threshold), *self._size)
 
     @cached_property
-    def probability(self) -> np.ndarray:
-        """float32 0..1: the map of the localizer's method."""
+    def _analysed(self) -> np.ndarray:
+        """The map of the localizer's method, at the size at which it was computed."""
         if self._method == SURFACE:
-            return self.surface
+            return self._branch(0, self._model.threshold)
         thresholds = self._model.threshold, self._model.edge_threshold
         surface, edge = (shrink(self._branch(*pair), _FILL_SIDE) for pair in enumerate(thresholds))
-        return resize(enhance(surface, edge), *self._size)
+        return enhance(surface, edge)
+
+    @cached_property
+    def probability(self) -> np.ndarray:
+        """float32 0..1: the map of the localizer's method."""
+        return resize(self._analysed, *self._size)
 
     @cached_property
     def levels(self) -> np.ndarray:
         """uint8: `probability` as it is saved and scored."""
-        return to_levels(self.probability)
+        height, width = self._size
+        wide = resize(self._analysed, len(self._analysed), width)
+        levels = np.empty(self._size, np.uint8)
+        # In strips, a large photo's map never stands whole in floats.
+        for left in range(0, width, 256):
+            strip = wide[:, left : left + 256]
+            levels[:, left : left + 256] = to_levels(resize(strip, height, strip.shape[1]))
+        return levels
 
     @property
     def mask(self) -> np.ndarray:

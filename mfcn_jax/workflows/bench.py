@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 
 from mfcn_jax.data import loader
 from mfcn_jax.data.records import prepare
@@ -138,6 +139,7 @@ def bench(
         "latency_seconds": 1 / (infer if count == 1 else inference(1, 1))["images_per_second"],
         "scaling": scaling | {devices: train["images_per_second"]},
         "peak_memory_bytes": memory,
+        "parameters": sum(p.size for p in jax.tree.leaves(nnx.state(network, nnx.Param))),
         "flop_per_image": flop,
         "matrix_peak_flop_per_second": _matrix_peak(dtype),
         "settings": {

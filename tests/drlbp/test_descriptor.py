@@ -8,6 +8,7 @@ from PIL import Image
 
 from mfcn_jax import InputError
 from mfcn_jax.drlbp import DWTDRLBP
+from mfcn_jax.drlbp.texture import bands, chroma
 
 
 def plain_features(rgb, wavelet, grid):
@@ -79,3 +80,10 @@ def test_a_file_and_its_array_differ_only_with_stored_chroma(tmp_path, save, pho
 def test_bad_settings_are_refused(settings):
     with pytest.raises(InputError):
         DWTDRLBP(**settings).fit()
+
+
+def test_a_photo_of_several_strips_has_pywavelets_bands(photos):
+    plane = chroma(photos[0])[1]
+    np.testing.assert_array_equal(plane[-9:], chroma(photos[0][-9:])[1])
+    low, details = pywt.dwt2(plane, "db4")
+    np.testing.assert_allclose(np.divide(bands(plane, "db4"), 256), [low, *details], atol=0.003)

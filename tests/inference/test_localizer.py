@@ -93,6 +93,11 @@ def test_an_sfcn_cannot_enhance():
         Localizer(Model(MFCN("tiny", edge=False)), "edge-enhanced")
 
 
+def test_a_large_photos_levels_are_its_rounded_probability(model_file, photos):
+    found = Localizer.load(model_file).changed("surface", sides=(100,))(photos[0])
+    np.testing.assert_array_equal(found.levels, np.rint(255 * found.probability))
+
+
 def test_mirroring_averages_the_two_views(model_file, photos):
     plain, image = Localizer.load(model_file, threshold=0.5), photos[0][:70, :90]
 
