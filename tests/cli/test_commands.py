@@ -101,7 +101,10 @@ def test_ctrl_c_says_so_and_leaves_only_whole_files(start_mfcn, tmp_path, splice
     for index in range(3000):
         (tmp_path / f"photos/{index}.png").write_bytes((splices / "images/s1.png").read_bytes())
     out = tmp_path / "out"
+    # A shell has its background jobs ignore Ctrl-C, and their children inherit that.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = start_mfcn("locate", tmp_path / "photos", "--model", model_file, "--out", out)
+    signal.signal(signal.SIGINT, previous)
     while process.poll() is None and not any(out.glob("maps/*.png")):
         time.sleep(0.01)
     process.send_signal(signal.SIGINT)
