@@ -48,6 +48,8 @@ def _options(
 ) -> None:
     # XLA logs harmless remarks, such as on its cache, as errors. Its faults arrive as exceptions.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Without a network, the hub's client would log each retry above our message.
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
 
 
 def main() -> None:

@@ -45,10 +45,12 @@ def claim(folder: Path, recipe: Recipe, forging: bool) -> Iterator[None]:
                 stack.enter_context(FileLock(folder / _LOCK, timeout=0))
             except Timeout:
                 raise InputError(f"another run is using {folder}") from None
+        if (folder / RUN).exists():
+            _stored_data(folder)  # Refuses another program's file of that name.
         if _has_results(folder):
             _check_recipe(folder, recipe, forging)
-        elif hosts.is_leader() and (folder / RUN).exists():
-            shutil.rmtree(folder / FORGED, ignore_errors=True)  # It may be of other photos.
+        elif hosts.is_leader() and (folder / FORGED / "masks" / MARKER).exists():
+            shutil.rmtree(folder / FORGED)  # It may have been forged from other photos.
         yield
 
 
@@ -59,7 +61,6 @@ def _has_results(folder: Path) -> bool:
 
 
 def _check_recipe(folder: Path, recipe: Recipe, forging: bool) -> None:
-    _stored_data(folder)
     stored = Recipe.load(folder / RECIPE)
     if recipe.steps < stored.steps:
         raise InputError(f"{folder} is a run of {stored.steps} steps, which can only be raised")

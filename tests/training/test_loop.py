@@ -74,6 +74,9 @@ def test_nothing_overwrites_a_run(finished, splices, tmp_path, save, photos):
         train(RECIPE, splices, finished)
     with pytest.raises(InputError, match="holds files but no run"):
         train(RECIPE, splices, other)
+    (other / "run.json").write_text("{}")
+    with pytest.raises(InputError, match="is damaged"):
+        train(RECIPE, splices, other)
     assert contents(finished) == before
 
 
