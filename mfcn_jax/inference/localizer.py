@@ -41,6 +41,8 @@ class Found:
     @cached_property
     def surface(self) -> np.ndarray:
         """float32 0..1: that a pixel is spliced."""
+        if self._method == SURFACE:
+            return self.probability
         return resize(self._branch(0, self._model.threshold), *self._size)
 
     @cached_property
