@@ -18,6 +18,7 @@ class Verdict:
         threshold: on the score.
         false_alarms, detections: the shares of authentic and of tampered validation images that
             were flagged, or None for a rule that was not fitted.
+        authentic, tampered: how many such images there were.
     """
 
     slope: float = 1.0
@@ -25,6 +26,8 @@ class Verdict:
     threshold: float = 0.5
     false_alarms: float | None = None
     detections: float | None = None
+    authentic: int = 0
+    tampered: int = 0
 
     def score(self, peaks: np.ndarray) -> np.ndarray:
         """The chance of a splice, were spliced and authentic images equally common."""
@@ -50,6 +53,8 @@ class Verdict:
             threshold=threshold,
             false_alarms=float(flagged[~tampered].mean()),
             detections=float(flagged[tampered].mean()),
+            authentic=len(authentic),
+            tampered=int(tampered.sum()),
         )
 
 

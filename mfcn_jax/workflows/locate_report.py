@@ -70,8 +70,9 @@ def summary(results: dict[str, Any]) -> list[str]:
     rates = (
         "This model's rate of false alarms has not been measured."
         if rule.false_alarms is None
-        else f"On its validation data this model flagged {rule.false_alarms:.0%} of untouched "
-        f"photos and {rule.detections:.0%} of forged ones; other kinds of photo may differ."
+        else f"On its validation data this model flagged {rule.false_alarms:.0%} of "
+        f"{rule.authentic or 'the'} untouched photos and {rule.detections:.0%} of "
+        f"{rule.tampered or 'the'} forged ones; other kinds of photo may differ."
     )
     return [
         f"Possible splice in {flagged} of {len(images)}: a score of {rule.threshold:.2f} or more. "

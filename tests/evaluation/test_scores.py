@@ -47,12 +47,13 @@ def test_scores_that_do_not_exist_are_not_numbers():
 
 
 def test_a_fitted_verdict_limits_false_alarms_where_half_would_flag_everything(rng):
-    tampered = np.arange(400) < 200
+    tampered = np.arange(400) < 220
     peaks = rng.uniform(0.6, 0.9, 400) + 0.1 * tampered
     rule = Verdict.fit(peaks, tampered)
     flagged = rule.score(peaks) >= rule.threshold
     assert rule.false_alarms == flagged[~tampered].mean() <= 0.05
     assert rule.detections == flagged[tampered].mean() > 0.25
+    assert (rule.authentic, rule.tampered) == (180, 220)
     assert Verdict.fit(peaks[:200], tampered[:200]) == Verdict()
 
 
