@@ -21,7 +21,7 @@ class Draws:
         self._used += math.prod(shape)
         return low + (high - low) * self._numbers[start : self._used].reshape(shape)
 
-    def log_uniform(self, low: float, high: float | Array) -> Array:
+    def log_uniform(self, low: float | Array, high: float | Array) -> Array:
         return low * (high / low) ** self.uniform()
 
     def chance(self, probability: float | Array) -> Array:

@@ -104,7 +104,10 @@ def forge(host: Array, donor: Array, key: Array, settings: Forge) -> tuple[Array
         # Other pieces come from the middle, where objects are and where it is seldom mirrored.
         outlined = cover.any()
         origin = jnp.where(outlined, _centre(cover), size * draws.uniform(0.3, 0.7, (2,)))
-        angle, reach = draws.uniform(0, 2 * np.pi), draws.uniform(0, 0.33) + 0.16 * copied
+        large = draws.chance(settings.large) & ~copied  # It runs out of the frame.
+        radii = 0.08 + 0.22 * large, 0.55 - 0.27 * copied
+        angle = draws.uniform(0, 2 * np.pi)
+        reach = draws.uniform(0, 0.33) + 0.16 * copied + 0.15 * large
         target = origin + size * reach * jnp.stack([jnp.sin(angle), jnp.cos(angle)])
         move = origin, jnp.clip(target, 0.05 * size, 0.95 * size)
         moved = jax.lax.cond(
@@ -117,7 +120,7 @@ def forge(host: Array, donor: Array, key: Array, settings: Forge) -> tuple[Array
         alpha = jax.lax.cond(
             outlined,
             lambda: cut_out(draws, moved[3] / 255),
-            lambda: random_region(draws, source, move[1], 0.55 - 0.27 * copied, settings.objects),
+            lambda: random_region(draws, source, move[1], radii, settings.objects),
         )
         alpha = jnp.where(draws.chance(0.35), alpha > 0.5, alpha)  # Cut without antialiasing.
         alpha = draws.sometimes(

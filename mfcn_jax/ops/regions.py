@@ -43,16 +43,16 @@ def _likeness(draws: Draws, colours: Array, centre: Array, radius: Array) -> Arr
 
 
 def random_region(
-    draws: Draws, donor: Array, centre: Array, largest: Array, objects: float
+    draws: Draws, donor: Array, centre: Array, radii: tuple[Array, Array], objects: float
 ) -> Array:
     """How much of each pixel, 0..1, a random region at `centre` of a (3, S, S) donor covers.
 
-    Its radius is at most `largest` times S. With the chance `objects`, the outline is drawn
+    Its radius lies between `radii` times S. With the chance `objects`, the outline is drawn
     towards the donor's own edges.
     """
     size = donor.shape[1]
     half = (size + 1) // 2  # The field is smooth, so half the resolution is enough.
-    centre, radius = centre / 2, draws.log_uniform(0.08, largest) * half
+    centre, radius = centre / 2, draws.log_uniform(*radii) * half
     angle = jnp.where(draws.chance(0.3), 0, draws.uniform(0, 2 * np.pi))
     stretch = draws.log_uniform(0.6, 1.7)
     y, x = (np.indices((half, half), np.float32) - centre[:, None, None]) / radius

@@ -24,6 +24,7 @@ class Forge:
     untouched: float = 0.3
     copy_move: float = 0.3
     objects: float = 0.45
+    large: float = 0.2
     warped: float = 0.4
     blended: float = 0.2
     tinted: float = 0.3

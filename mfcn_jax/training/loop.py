@@ -64,7 +64,8 @@ def train(
     if objects is not None and photos is None:
         raise InputError("--objects has no effect without --photos")
     _check(recipe, datasets, untouched)
-    with run_folder.claim(folder, recipe, bool(untouched)), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(run_folder.claim(folder, recipe, bool(datasets), bool(untouched)))
         gathered = sources.gather(recipe, datasets, untouched, held_out)
         (refuse_exclusions if strict else report_exclusions)(gathered.excluded)
         run_folder.check_data(folder, gathered)

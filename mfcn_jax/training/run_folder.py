@@ -33,8 +33,11 @@ _FREE_KEYS = {
 
 
 @contextlib.contextmanager
-def claim(folder: Path, recipe: Recipe, forging: bool) -> Iterator[None]:
-    """Hold `folder` for this recipe, or say why that would overwrite something."""
+def claim(folder: Path, recipe: Recipe, labelled: bool, forging: bool) -> Iterator[None]:
+    """Hold `folder` for this recipe, or say why that would overwrite something.
+
+    `labelled` and `forging` say whether the run has datasets with masks, and photos.
+    """
     with contextlib.ExitStack() as stack:
         if hosts.is_leader():
             ours = any((folder / name).exists() for name in (RUN, _LOCK))
@@ -48,7 +51,7 @@ def claim(folder: Path, recipe: Recipe, forging: bool) -> Iterator[None]:
         if (folder / RUN).exists():
             _stored_data(folder)  # Refuses another program's file of that name.
         if _has_results(folder):
-            _check_recipe(folder, recipe, forging)
+            _check_recipe(folder, recipe, labelled, forging)
         elif hosts.is_leader() and (folder / FORGED / "masks" / MARKER).exists():
             shutil.rmtree(folder / FORGED)  # It may have been forged from other photos.
         yield
@@ -60,12 +63,12 @@ def _has_results(folder: Path) -> bool:
     return (folder / RUN).exists() and (any(saved) or any(folder.glob("*.safetensors")))
 
 
-def _check_recipe(folder: Path, recipe: Recipe, forging: bool) -> None:
+def _check_recipe(folder: Path, recipe: Recipe, labelled: bool, forging: bool) -> None:
     stored = Recipe.load(folder / RECIPE)
     if recipe.steps < stored.steps:
         raise InputError(f"{folder} is a run of {stored.steps} steps, which can only be raised")
     old, new = flatten(stored), flatten(recipe)
-    free = _FREE_KEYS.union(recipe.idle_keys())
+    free = _FREE_KEYS.union(recipe.idle_keys(), () if labelled else ["sides"])
     free |= {key for key in old if key.startswith("forge.") and not forging}
     changed = [key for key in old if old[key] != new[key] and key not in free]
     if changed:

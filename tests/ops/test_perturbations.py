@@ -96,3 +96,17 @@ def test_a_forged_mask_is_exactly_what_was_pasted(photos, monkeypatch):
             not kind or image[0][mask].min() >= image[0][~mask].max()
         )
     assert 5 < kinds.count(0) < 20
+
+
+def test_large_splices_are_larger_and_reach_the_frame(monkeypatch):
+    monkeypatch.setattr("mfcn_jax.ops.forging._history", lambda image, key, **_: image)
+    blank = np.zeros((4, 64, 64), np.float32)
+
+    @jax.jit
+    def mask(key, large):
+        return forge(blank, blank, key, Forge(0, 0, objects=0, large=large, blended=0))[1]
+
+    usual, large = (np.array([mask(jax.random.key(s), p) for s in range(40)]) for p in (0.0, 1.0))
+    assert large.mean() > 1.5 * usual.mean()
+    framed = [(m.sum((1, 2)) > m[:, 1:-1, 1:-1].sum((1, 2))).mean() for m in (usual, large)]
+    assert framed[0] < 0.7 and framed[1] > 0.9

@@ -64,6 +64,7 @@ def test_nothing_overwrites_a_run(finished, splices, tmp_path, save, photos):
     save(other / "authentic/new.png", photos[0][:40, :40])
     attempts = {
         "seed was 0 and is now 1": (dataclasses.replace(RECIPE, seed=1), splices),
+        "sides was": (dataclasses.replace(RECIPE, sides=(64,)), splices),
         "can only be raised": (dataclasses.replace(RECIPE, steps=30), splices),
         "other data": (RECIPE, other),
     }
@@ -133,6 +134,9 @@ def test_with_photos_alone_the_validation_set_is_forged(tmp_path, save, photos):
     held, trained = open_dataset(run / "validation.csv"), open_dataset(run / "train.csv")
     assert held.tampered and held.authentic and len(trained) == 2
     assert not {f"{s.group}.jpg" for s in held} & {s.image.rsplit("/", 1)[1] for s in trained}
+    # Forging does not use the scales, so they can be chosen afterwards.
+    train(dataclasses.replace(recipe, sides=(64,)), out=run, photos=tmp_path / "photos")
+    assert Model.load(run).sides == (64,) and len(rows(run)) == 1
 
 
 def test_fine_tuning_on_photos_beside_a_dataset(splices, model_file, tmp_path, save, photos):
