@@ -33,13 +33,15 @@ def _likely_moves(detail):
 def find_twins(grey):
     """(N, 1, H, W) to measures (N, 4, H / 4, W / 4) and moves (N, H / 4, W / 4, 2)."""
     detail = grey - _blur(grey, 1.2, 2)
-    energy = F.avg_pool2d(detail * detail, 4)
-    moves = _likely_moves(detail / F.interpolate((_blur(energy, 1, 2) + 2).sqrt(), scale_factor=4))
+    contrast = (_blur(F.avg_pool2d(detail * detail, 4), 1, 2) + 2).sqrt()
+    moves = _likely_moves(detail / F.interpolate(contrast, scale_factor=4))
+    texture = _blur(grey, 0.7, 2) - _blur(grey, 2, 5)
+    energy = F.avg_pool2d(texture * texture, 4)
     # Every move of every image, as a view of the image tiled two by two.
-    views = detail[:, 0].tile(2, 2).unfold(1, grey.shape[2], 1).unfold(2, grey.shape[3], 1)
+    views = texture[:, 0].tile(2, 2).unfold(1, grey.shape[2], 1).unfold(2, grey.shape[3], 1)
     images = torch.arange(len(grey), device=grey.device)[:, None]
     differences = F.avg_pool2d(
-        views[images, moves[..., 0], moves[..., 1]].sub_(detail).square_(), 4
+        views[images, moves[..., 0], moves[..., 1]].sub_(texture).square_(), 4
     )
     fine = ((differences + 0.5) / (2 * energy + 0.5)).clamp(max=1.5)
     wide, best = _blur(fine, 2, 4).min(1, keepdim=True)

@@ -173,10 +173,11 @@ def pyramid(size: tuple[int, ...], sides: tuple[int, ...]) -> list[tuple[int, in
     """The (height, width) of each scale at which a network sees an image, coarse to fine.
 
     `sides` limit the longer side, and an image is never enlarged. With no limits, it is whole.
+    A scale of two thirds of the finest or more is left out: it loses detail for little context.
     """
     longer = max(size)
     finest = min(longer, max(sides, default=longer))
-    chosen = [*sorted(side for side in sides if side < 0.8 * finest), finest]
+    chosen = [*sorted(side for side in sides if 3 * side < 2 * finest), finest]
     return [
         (max(1, round(size[0] * s / longer)), max(1, round(size[1] * s / longer))) for s in chosen
     ]

@@ -40,14 +40,15 @@ def _likely_moves(detail: Array) -> Array:
 
 def _match(grey: Array) -> tuple[Array, Array]:
     detail = grey - blur(grey, 1.2, 0.6)
-    energy = _cells(detail * detail)
     # Faint texture counts as much as a strong edge does.
-    contrast = jnp.sqrt(blur(energy, 1, 0.5) + 2).repeat(CELL, 0).repeat(CELL, 1)
-    moves = _likely_moves(detail / contrast)
-    tiled = jnp.tile(detail, (2, 2))
+    contrast = jnp.sqrt(blur(_cells(detail * detail), 1, 0.5) + 2)
+    moves = _likely_moves(detail / contrast.repeat(CELL, 0).repeat(CELL, 1))
+    # Fine detail finds the move, but JPEG rounds it differently in each twin. Coarser detail lasts.
+    texture = blur(grey, 0.7, 0.5) - blur(grey, 2, 1.25)
+    energy, tiled = _cells(texture * texture), jnp.tile(texture, (2, 2))
 
     def difference(move: Array) -> Array:
-        return _cells(jnp.square(detail - jax.lax.dynamic_slice(tiled, move, grey.shape)))
+        return _cells(jnp.square(texture - jax.lax.dynamic_slice(tiled, move, grey.shape)))
 
     # 0 for an exact copy, and about 1 or more for unrelated or blank cells.
     differences = jax.lax.map(difference, moves)

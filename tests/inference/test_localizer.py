@@ -8,6 +8,7 @@ from scipy import ndimage
 from scipy.special import logit
 
 from mfcn_jax import MFCN, InputError, Localizer
+from mfcn_jax.files.images import pyramid
 from mfcn_jax.inference.enhancement import enhance
 from mfcn_jax.inference.tiling import SIDES, cut
 from mfcn_jax.models.file import Model
@@ -96,6 +97,14 @@ def test_an_sfcn_cannot_enhance():
 def test_a_large_photos_levels_are_its_rounded_probability(model_file, photos):
     found = Localizer.load(model_file).changed("surface", sides=(100,))(photos[0])
     np.testing.assert_array_equal(found.levels, np.rint(255 * found.probability))
+
+
+@pytest.mark.parametrize(
+    "longer, chosen",
+    [(200, [200]), (384, [384]), (640, [256, 384, 640]), (6000, [256, 384, 672, 1248])],
+)
+def test_a_coarser_scale_is_added_only_well_below_the_finest(longer, chosen):
+    assert pyramid((longer // 2, longer), (256, 384, 672, 1248)) == [(s // 2, s) for s in chosen]
 
 
 def test_mirroring_averages_the_two_views(model_file, photos):

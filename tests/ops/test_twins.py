@@ -21,7 +21,7 @@ def test_a_copy_and_its_source_point_at_each_other_after_jpeg(photos, move):
     source = np.s_[64:112, 96:144]
     copy = tuple(slice(s.start + m, s.stop + m) for s, m in zip(source, move, strict=True))
     image[copy] = image[source]
-    Image.fromarray(image).save(saved := io.BytesIO(), "JPEG", quality=80)
+    Image.fromarray(image).save(saved := io.BytesIO(), "JPEG", quality=50)
     measures, moves = (np.asarray(x)[0] for x in find(grey(np.asarray(Image.open(saved)))))
     for place, towards in (source, move), (copy, np.negative(move)):
         centre = tuple((s.start + 24) // 4 for s in place)

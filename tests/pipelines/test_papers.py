@@ -1,6 +1,7 @@
 import numpy as np
 
 from mfcn_jax import Recipe, open_dataset
+from mfcn_jax.models.file import Model
 from pipelines import drlbp_study, mfcn_paper
 
 
@@ -29,5 +30,8 @@ def test_the_drlbp_study(splices, tmp_path):
     assert "| ours, stored chroma | splices | 35 |" in text and "0.9895" in text
 
 
-def test_the_shipped_recipe_loads():
-    assert Recipe.load("pipelines/shipped.toml").float16_file
+def test_the_shipped_model_is_applied_as_its_last_recipe_says():
+    stages = [Recipe.load(f"pipelines/shipped{name}.toml") for name in ("_start", "_middle", "")]
+    assert [stage.start for stage in stages] == ["imagenet", "runs/start", "runs/middle"]
+    model, last = Model.load(), stages[-1]
+    assert (model.sides, model.mirror, True) == (last.sides, last.mirror, last.float16_file)
