@@ -104,7 +104,7 @@ def forge(host: Array, donor: Array, key: Array, settings: Forge) -> tuple[Array
         # Other pieces come from the middle, where objects are and where it is seldom mirrored.
         outlined = cover.any()
         origin = jnp.where(outlined, _centre(cover), size * draws.uniform(0.3, 0.7, (2,)))
-        large = draws.chance(settings.large) & ~copied  # It runs out of the frame.
+        large = draws.chance(settings.large) & ~copied  # Most of these run out of the frame.
         radii = 0.08 + 0.22 * large, 0.55 - 0.27 * copied
         angle = draws.uniform(0, 2 * np.pi)
         reach = draws.uniform(0, 0.33) + 0.16 * copied + 0.15 * large
