@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
 import gc
 import io
 import os
@@ -55,6 +56,7 @@ def _options(
 def main() -> None:
     # Importing and tracing make many lasting objects, which the collector would keep visiting.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # Nor need it visit them at exit.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
