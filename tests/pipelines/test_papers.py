@@ -34,4 +34,5 @@ def test_the_shipped_model_is_applied_as_its_last_recipe_says():
     stages = [Recipe.load(f"pipelines/shipped{name}.toml") for name in ("_start", "_middle", "")]
     assert [stage.start for stage in stages] == ["imagenet", "runs/start", "runs/middle"]
     model, last = Model.load(), stages[-1]
-    assert (model.sides, model.mirror, True) == (last.sides, last.mirror, last.float16_file)
+    assert (model.sides, model.mirror) == (last.sides, last.mirror)
+    assert last.float16_file
