@@ -17,10 +17,10 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.turns import in_turns
 from mfcn_jax import open_dataset
+from mfcn_jax.decoding.images import read_image
 from mfcn_jax.drlbp import DWTDRLBP
 from mfcn_jax.drlbp.classifier import C_GRID, GAMMA_GRID
 from mfcn_jax.drlbp.search import grid_search
-from mfcn_jax.files.images import read_image
 
 
 def skimage_features(image: np.ndarray, wavelet: str) -> np.ndarray:

@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mfcn_jax.files.images import read_image
-from mfcn_jax.files.output import write_csv, write_png
+from mfcn_jax.decoding.images import read_image
 from mfcn_jax.report.tables import Table
+from mfcn_jax.storage.output import write_csv, write_png
 from mfcn_jax.terminal import notice
 from mfcn_jax.workflows.demo import sample_photos
 

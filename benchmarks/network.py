@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.sides import COMPILED, EAGER, ON_DEVICE, OURS, STOCK, Case, serve
-from mfcn_jax.files.output import write_bytes, write_json, write_text
 from mfcn_jax.report.plots import bar_plot
 from mfcn_jax.report.tables import Table
+from mfcn_jax.storage.output import write_bytes, write_json, write_text
+from mfcn_jax.storage.provenance import versions
 from mfcn_jax.terminal import notice
-from mfcn_jax.workflows.provenance import versions
 
 
 @contextlib.contextmanager
@@ -117,9 +117,9 @@ def write(out: Path, report: dict) -> str:
 
 def main() -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    from mfcn_jax.bench.inputs import write_files
+    from mfcn_jax.bench.machine import device_description
     from mfcn_jax.inference.engine import default_dtype
-    from mfcn_jax.workflows.bench_data import write_files
-    from mfcn_jax.workflows.machine import device_description
 
     device = device_description()
     gpu, tasks = device["platform"] == "gpu", ["train", "inference", "input", "pipeline"]

@@ -27,12 +27,12 @@ class Case(NamedTuple):
 def _ours(side, case, recipe, network, batch, files):
     import jax
 
-    from mfcn_jax.data import loader
-    from mfcn_jax.data.records import prepare
+    from mfcn_jax.bench.run import train_job
     from mfcn_jax.inference.engine import Engine, default_dtype
-    from mfcn_jax.ops.runtime import jit
+    from mfcn_jax.loader import stream as loader
+    from mfcn_jax.loader.records import prepare
+    from mfcn_jax.runtime.devices import jit
     from mfcn_jax.training.step import Trainer
-    from mfcn_jax.workflows.bench import train_job
 
     if side == STOCK:
         from benchmarks.stock_flax import make_stock
@@ -113,9 +113,9 @@ def serve(side: str, pipe, files: str) -> None:
     os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if in_jax else {"JAX_PLATFORMS": "cpu"}
 
     from mfcn_jax import MFCN, Recipe, open_dataset
-    from mfcn_jax.ops import runtime
-    from mfcn_jax.ops.settings import Perturb
-    from mfcn_jax.workflows.bench_data import fixed_batch
+    from mfcn_jax.augmentation.settings import Perturb
+    from mfcn_jax.bench.inputs import fixed_batch
+    from mfcn_jax.runtime import process as runtime
 
     if side == OURS:
         runtime.tune_process()

@@ -2,10 +2,10 @@
 
 from flax import nnx
 
+from mfcn_jax.kernels.convolution import convolve_with_xla
 from mfcn_jax.models import compact, network, vgg
 from mfcn_jax.models.layers import ConvNorm
-from mfcn_jax.ops import runtime
-from mfcn_jax.ops.convolution import convolve_with_xla
+from mfcn_jax.runtime import devices as runtime
 
 
 class StockConvNorm(nnx.Module):

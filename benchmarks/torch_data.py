@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from PIL import Image, ImageFilter
 
-from mfcn_jax.files.parallel import cores
-from mfcn_jax.ops.jpeg import CHROMA, DCT, LUMA
+from mfcn_jax.augmentation.jpeg import CHROMA, DCT, LUMA
+from mfcn_jax.parallel import cores
 
 
 class Crops(torch.utils.data.Dataset):

@@ -1,4 +1,4 @@
-"""`mfcn_jax.ops.twins` in PyTorch."""
+"""`mfcn_jax.models.copy_move` in PyTorch."""
 
 import torch
 import torch.nn.functional as F

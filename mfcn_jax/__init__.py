@@ -12,9 +12,9 @@ _HOMES = {
     "MFCN": "models.network",
     "Recipe": "training.recipe",
     "evaluate": "workflows.evaluate",
-    "open_dataset": "files.datasets",
+    "open_dataset": "datasets.opening",
     "train": "training.loop",
-    "tune_process": "ops.runtime",
+    "tune_process": "runtime.process",
 }
 __all__ = list(_HOMES)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from mfcn_jax import InputError
 from mfcn_jax.drlbp import DWTDRLBP, SpliceClassifier
-from mfcn_jax.files.output import write_text
 from mfcn_jax.report.tables import Table
+from mfcn_jax.storage.output import write_text
 from mfcn_jax.workflows.drlbp import crossval, studies, tables
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from mfcn_jax import InputError, Localizer, Recipe, open_dataset, train
 from mfcn_jax.evaluation.perturbations import Perturbation
-from mfcn_jax.files.output import write_text
 from mfcn_jax.report.tables import Table
+from mfcn_jax.storage.output import write_text
 from mfcn_jax.workflows.compare import UNTOUCHED, compare
 
 METHODS = ("SFCN", "MFCN", "Edge-enhanced MFCN")

@@ -15,12 +15,12 @@ import torch
 from scipy import ndimage
 from transformers import Sam2Config, Sam2Model
 
+from mfcn_jax.datasets.opening import open_photos
+from mfcn_jax.decoding.images import read_image, resize
 from mfcn_jax.errors import InputError
-from mfcn_jax.files.datasets import open_photos
-from mfcn_jax.files.images import read_image, resize
-from mfcn_jax.files.output import output_folder, write_png
-from mfcn_jax.files.parallel import attempt_each
 from mfcn_jax.models.network import IMAGENET_MEAN, IMAGENET_STD
+from mfcn_jax.parallel import attempt_each
+from mfcn_jax.storage.output import output_folder, write_png
 from mfcn_jax.terminal import printable, track
 
 MODEL = "facebook/sam2.1-hiera-tiny"

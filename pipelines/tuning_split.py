@@ -8,8 +8,8 @@ import argparse
 from pathlib import Path
 
 from mfcn_jax import open_dataset
-from mfcn_jax.files.manifests import write_manifest
-from mfcn_jax.files.splits import host_of
+from mfcn_jax.datasets.manifests import write_manifest
+from mfcn_jax.datasets.splits import host_of
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -5,8 +5,8 @@ import torch
 
 from benchmarks.torch_data import DeviceAugmenter, _dilate
 from mfcn_jax import Recipe
+from mfcn_jax.augmentation.labels import edge_label
 from mfcn_jax.evaluation.perturbations import Perturbation
-from mfcn_jax.ops.labels import edge_label
 
 
 def test_pytorchs_augmentation_does_the_same_work(photos):

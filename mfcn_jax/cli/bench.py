@@ -28,9 +28,9 @@ def bench(
     if not (sides := re.fullmatch(r"([1-9]\d{0,3})x([1-9]\d{0,3})", size.lower())):
         raise InputError(f"a size is written like 256x384, with sides up to 9999, not {size!r}")
 
+    from mfcn_jax.bench import run as workflow
     from mfcn_jax.report.tables import Table
     from mfcn_jax.training.recipe import Recipe
-    from mfcn_jax.workflows import bench as workflow
 
     chosen = Recipe.load(recipe, [*(settings or ()), *([f"batch_size={batch}"] if batch else ())])
     result = workflow.bench(chosen, (int(sides[1]), int(sides[2])), repeats, profile)

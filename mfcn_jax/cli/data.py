@@ -9,7 +9,7 @@ from mfcn_jax.cli import options
 from mfcn_jax.cli.printing import finish, show
 
 if TYPE_CHECKING:
-    from mfcn_jax.files.samples import Dataset
+    from mfcn_jax.datasets.samples import Dataset
 
 app = Typer(help="Check, prepare and make datasets.", no_args_is_help=True)
 DatasetPath = Annotated[str, Argument(help="A dataset's folder, or a manifest.")]
@@ -25,9 +25,9 @@ def audit(
     json: options.Json = False,
 ) -> None:
     """Decode every file, and report what would distort a result."""
-    from mfcn_jax.files import audit as workflow
-    from mfcn_jax.files.datasets import open_dataset
-    from mfcn_jax.files.samples import Excluded, refuse_exclusions
+    from mfcn_jax.datasets import audit as workflow
+    from mfcn_jax.datasets.opening import open_dataset
+    from mfcn_jax.datasets.samples import Excluded, refuse_exclusions
 
     result = workflow.audit([open_dataset(path, masks=None) for path in paths])
     if strict:
@@ -60,8 +60,8 @@ def audit(
 @app.command()
 def prepare(path: DatasetPath, json: options.Json = False) -> None:
     """Write a dataset's TFDS records now, and not on its first use."""
-    from mfcn_jax.data import records
-    from mfcn_jax.files.datasets import open_dataset
+    from mfcn_jax.datasets.opening import open_dataset
+    from mfcn_jax.loader import records
 
     prepared = records.prepare(open_dataset(path))
     _show_dataset(prepared.dataset, prepared.folder, json)
@@ -70,8 +70,8 @@ def prepare(path: DatasetPath, json: options.Json = False) -> None:
 @app.command()
 def masks(path: DatasetPath, out: Out, json: options.Json = False) -> None:
     """Derive ground truth by comparing each tampered image with its host."""
-    from mfcn_jax.files.datasets import open_dataset
-    from mfcn_jax.files.host_masks import write_host_masks
+    from mfcn_jax.datasets.host_masks import write_host_masks
+    from mfcn_jax.datasets.opening import open_dataset
 
     _show_dataset(write_host_masks(open_dataset(path, masks=False), out), out, json)
 
@@ -91,10 +91,10 @@ def forge(
     json: options.Json = False,
 ) -> None:
     """Forge splices and copy-moves, with exact masks, as training does."""
-    from mfcn_jax.data.forged import write_forged
+    from mfcn_jax.datasets.opening import open_photos
     from mfcn_jax.errors import InputError
-    from mfcn_jax.files.datasets import open_photos
-    from mfcn_jax.ops.runtime import tune_process
+    from mfcn_jax.loader.forged import write_forged
+    from mfcn_jax.runtime.process import tune_process
     from mfcn_jax.training.recipe import Recipe
 
     for setting in settings or ():

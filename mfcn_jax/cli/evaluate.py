@@ -25,9 +25,9 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Score a model, or saved maps, on a dataset."""
+    from mfcn_jax.report.evaluation_report import cautions
     from mfcn_jax.report.tables import image_table, pixel_table
     from mfcn_jax.workflows import evaluate as workflow
-    from mfcn_jax.workflows.evaluation_report import cautions
 
     result = workflow.evaluate(
         data, model, maps=maps, method=method, perturb=perturb or (), strict=strict, out=out

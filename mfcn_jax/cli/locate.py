@@ -32,7 +32,7 @@ def locate(
 
 
 def show_results(results: dict[str, Any], out: Path, json: bool) -> None:
+    from mfcn_jax.report.locate_report import summary
     from mfcn_jax.report.page import REPORT
-    from mfcn_jax.workflows.locate_report import summary
 
     show_photos(results, "score", json, [*summary(results), f"Report: {out / REPORT}"])

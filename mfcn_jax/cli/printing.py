@@ -21,7 +21,7 @@ def show(result: dict[str, Any], as_json: bool, lines: Iterable[str]) -> None:
 
 def finish(excluded: Iterable[Any]) -> None:
     """Name what was left out (entries, or their JSON). Exit with 1 if any is unreadable."""
-    from mfcn_jax.files.samples import Excluded, report_exclusions
+    from mfcn_jax.datasets.samples import Excluded, report_exclusions
 
     entries = [Excluded(**entry) if isinstance(entry, dict) else entry for entry in excluded]
     report_exclusions(entries)

@@ -43,13 +43,14 @@ def train(
     if photos is None and any(text.strip().startswith("forge.") for text in settings or ()):
         raise InputError("the forge settings have no effect without --photos")
 
-    from mfcn_jax.ops.runtime import tune_process
-    from mfcn_jax.training import hosts, loop
+    from mfcn_jax.runtime.process import tune_process
+    from mfcn_jax.training import loop
+    from mfcn_jax.training.processes import join
     from mfcn_jax.training.stepping import Stopped
 
     tune_process()
     if distributed or (coordinator, processes, process_id) != (None, None, None):
-        hosts.join(coordinator, processes, process_id)
+        join(coordinator, processes, process_id)
     try:
         model = loop.train(
             chosen,

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from mfcn_jax.decoding.headers import gives_label_away, header_accuracy, majority_share
 from mfcn_jax.drlbp.classifier import SpliceClassifier, stratified_folds
 from mfcn_jax.drlbp.described import ALIKE, Described, combine
 from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation.scores import image_auc, mean
-from mfcn_jax.files.headers import gives_label_away, header_accuracy, majority_share
 from mfcn_jax.terminal import track
 
 SCORES = ("accuracy", "tpr", "tnr", "fpr", "auc")

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.base import clone
 
+from mfcn_jax.datasets.samples import Dataset, Excluded, Sample
+from mfcn_jax.datasets.splits import host_of
+from mfcn_jax.decoding.headers import header_features
+from mfcn_jax.decoding.masks import read_mask
 from mfcn_jax.drlbp.descriptor import DWTDRLBP
 from mfcn_jax.errors import InputError
-from mfcn_jax.files.headers import header_features
-from mfcn_jax.files.masks import read_mask
-from mfcn_jax.files.parallel import attempt_each
-from mfcn_jax.files.samples import Dataset, Excluded, Sample
-from mfcn_jax.files.splits import host_of
+from mfcn_jax.parallel import attempt_each
 from mfcn_jax.terminal import track
 
 ALIKE = 90  # The JPEG quality at which every image is saved alike.

@@ -10,11 +10,11 @@ import pywt
 from PIL import Image
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from mfcn_jax.decoding.images import ImageLike, open_image, read_image, upright
 from mfcn_jax.drlbp.texture import bands, chroma, drlbp
 from mfcn_jax.errors import InputError, unknown
 from mfcn_jax.evaluation.perturbations import encode_jpeg
-from mfcn_jax.files.images import ImageLike, open_image, read_image, upright
-from mfcn_jax.files.parallel import attempt_each
+from mfcn_jax.parallel import attempt_each
 from mfcn_jax.terminal import track
 
 

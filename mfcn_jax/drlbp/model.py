@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from mfcn_jax.drlbp.classifier import SpliceClassifier
 from mfcn_jax.drlbp.descriptor import DWTDRLBP
 from mfcn_jax.errors import InputError, check_format
-from mfcn_jax.files.output import write_bytes
+from mfcn_jax.storage.output import write_bytes
 
 FORMAT = 1
 _KEY = "mfcn-drlbp"

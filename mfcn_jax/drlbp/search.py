@@ -7,7 +7,7 @@ import numpy as np
 import sklearn
 from sklearn.svm import SVC
 
-from mfcn_jax.files.parallel import attempt_each
+from mfcn_jax.parallel import attempt_each
 
 Folds = Sequence[tuple[np.ndarray, np.ndarray]]
 

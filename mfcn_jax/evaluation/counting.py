@@ -7,16 +7,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from mfcn_jax.datasets.folders import BY_NAME, list_files, pair, subfolder
+from mfcn_jax.datasets.samples import Sample, check_sizes
+from mfcn_jax.decoding.images import displayed_size, is_image_name
+from mfcn_jax.decoding.masks import read_map, to_levels
 from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation.perturbations import Perturbation
 from mfcn_jax.evaluation.scores import count_levels
 from mfcn_jax.evaluation.verdict import Verdict
-from mfcn_jax.files.folders import BY_NAME, list_files, pair, subfolder
-from mfcn_jax.files.images import displayed_size, is_image_name, stem
-from mfcn_jax.files.masks import read_map, to_levels
-from mfcn_jax.files.output import RESULTS, unique_stems
-from mfcn_jax.files.parallel import alongside, attempt_each
-from mfcn_jax.files.samples import Sample, check_sizes
+from mfcn_jax.parallel import alongside, attempt_each
+from mfcn_jax.storage.output import RESULTS, unique_stems
+from mfcn_jax.storage.paths import stem
 
 # Maps for a stream of uint8 RGB images, in order. A stream lets a model fill its batches.
 Predictor = Callable[[Iterable[np.ndarray]], Iterator[np.ndarray]]

@@ -7,8 +7,8 @@ import zlib
 import numpy as np
 from PIL import Image
 
+from mfcn_jax.decoding.images import read_image
 from mfcn_jax.errors import InputError, unknown
-from mfcn_jax.files.images import read_image
 
 # The range and the unit of each kind.
 _KINDS = {

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from mfcn_jax.datasets.samples import Excluded, Sample
 from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation import scores
 from mfcn_jax.evaluation.counting import Counted
 from mfcn_jax.evaluation.verdict import Verdict
-from mfcn_jax.files.samples import Excluded, Sample
 
 
 @dataclasses.dataclass(frozen=True)

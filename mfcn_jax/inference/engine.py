@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from mfcn_jax.files.images import pyramid, resize
+from mfcn_jax.decoding.images import pyramid, resize
 from mfcn_jax.inference.tiling import Tile, cut
 from mfcn_jax.models.network import MFCN
-from mfcn_jax.ops.runtime import device_mesh, jit, split_over
+from mfcn_jax.runtime.devices import device_mesh, jit, split_over
 
 _ACCELERATOR_TILES = 8  # For each device. On CPU one tile at a time is fastest: it stays in cache.
 

@@ -9,15 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
+from mfcn_jax.decoding.images import ImageLike, read_image, resize, shrink
+from mfcn_jax.decoding.masks import to_levels
 from mfcn_jax.errors import InputError, unknown
 from mfcn_jax.evaluation.scores import SPLICED, count_levels, peak
 from mfcn_jax.evaluation.verdict import CLEAR, FLAGGED, Verdict
-from mfcn_jax.files.images import ImageLike, read_image, resize, shrink
-from mfcn_jax.files.masks import to_levels
 from mfcn_jax.inference.engine import Engine
 from mfcn_jax.inference.enhancement import enhance
 from mfcn_jax.models.file import Model
-from mfcn_jax.ops.runtime import tune_process
+from mfcn_jax.runtime.process import tune_process
 
 SURFACE, ENHANCED = METHODS = ("surface", "edge-enhanced")
 _FILL_SIDE = 2048  # Hole filling needs about 100 bytes a pixel.

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mfcn_jax.files.images import mirror_pad
+from mfcn_jax.decoding.images import mirror_pad
 
 SIDES = (256, 384, 512)
 _OVERLAP = 96

@@ -6,9 +6,9 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
+from mfcn_jax.kernels.resampling import max_pool, repeat_pixels
+from mfcn_jax.models.copy_move import MEASURES, at_twins, find_twins
 from mfcn_jax.models.layers import ConvNorm, random_kernel
-from mfcn_jax.ops.resampling import max_pool, repeat_pixels
-from mfcn_jax.ops.twins import MEASURES, at_twins, find_twins
 
 GREY = np.array([17.5, 33.5, 6.5], np.float32)  # Luma's weights, back in levels of 0..255.
 

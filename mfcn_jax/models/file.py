@@ -11,9 +11,9 @@ from safetensors.numpy import save
 
 from mfcn_jax.errors import InputError, check_format
 from mfcn_jax.evaluation.verdict import Verdict
-from mfcn_jax.files.output import sha256, write_bytes
 from mfcn_jax.models.network import MFCN
 from mfcn_jax.models.weights import named_variables
+from mfcn_jax.storage.output import sha256, write_bytes
 
 FORMAT = 1
 MODEL_FILE = "model.safetensors"

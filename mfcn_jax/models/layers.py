@@ -7,8 +7,8 @@ from flax import nnx
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from mfcn_jax.ops.convolution import convolve, prepare_for_cpu
-from mfcn_jax.ops.normalization import EPSILON, batch_norm
+from mfcn_jax.kernels.convolution import convolve, prepare_for_cpu
+from mfcn_jax.kernels.normalization import EPSILON, batch_norm
 
 CONVOLVED = "convolved"  # The name of what rematerialisation keeps.
 _MOMENTUM = 0.1

@@ -10,11 +10,11 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from mfcn_jax.errors import unknown
+from mfcn_jax.kernels.convolution import convolve
+from mfcn_jax.kernels.resampling import bilinear_kernel, upsample
 from mfcn_jax.models.compact import Compact
 from mfcn_jax.models.layers import ConvNorm, random_kernel
 from mfcn_jax.models.vgg import VGG
-from mfcn_jax.ops.convolution import convolve
-from mfcn_jax.ops.resampling import bilinear_kernel, upsample
 
 ENCODERS: dict[str, Callable[..., VGG | Compact]] = {
     "vgg16": VGG,

@@ -4,8 +4,8 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
+from mfcn_jax.kernels.resampling import max_pool
 from mfcn_jax.models.layers import ConvNorm
-from mfcn_jax.ops.resampling import max_pool
 
 _DEPTHS = (2, 2, 3, 3, 3)
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import jinja2
 
-from mfcn_jax.files.output import write_text
-from mfcn_jax.files.samples import Excluded
+from mfcn_jax.datasets.samples import Excluded
 from mfcn_jax.report.tables import Table, cell
+from mfcn_jax.storage.output import write_text
 
 REPORT = "report.html"
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from mfcn_jax.decoding.images import resize, shrink
 from mfcn_jax.evaluation.scores import SPLICED
-from mfcn_jax.files.images import resize, shrink
 
 _STOPS = (0, 128, 255)
 _HEAT = np.stack(

@@ -10,17 +10,17 @@ from typing import Any
 
 import jax
 
-from mfcn_jax.data import loader
+from mfcn_jax.augmentation.perturbations import window_size
+from mfcn_jax.augmentation.settings import Forge
+from mfcn_jax.datasets.opening import open_dataset, open_photos
+from mfcn_jax.datasets.samples import Dataset, Sample, refuse_exclusions, report_exclusions
 from mfcn_jax.errors import InputError
-from mfcn_jax.files.datasets import open_dataset, open_photos
-from mfcn_jax.files.samples import Dataset, Sample, refuse_exclusions, report_exclusions
 from mfcn_jax.inference.localizer import SURFACE
+from mfcn_jax.loader import stream as loader
 from mfcn_jax.models.file import MODEL_FILE
-from mfcn_jax.ops.perturbations import window_size
-from mfcn_jax.ops.runtime import tune_process
-from mfcn_jax.ops.settings import Forge
+from mfcn_jax.runtime.process import tune_process
 from mfcn_jax.terminal import notice
-from mfcn_jax.training import hosts, run_folder, sources
+from mfcn_jax.training import processes, run_folder, sources
 from mfcn_jax.training.checkpoints import Checkpoints
 from mfcn_jax.training.recipe import Recipe
 from mfcn_jax.training.start import starting_network
@@ -96,10 +96,10 @@ def train(
                 gathered.validation,
                 folder / BEST_FILE,
             )
-        elif hosts.is_leader():
+        elif processes.is_leader():
             (folder / BEST_FILE).unlink(missing_ok=True)
         _export(trainer, state, gathered.validation, folder / MODEL_FILE)
-        hosts.wait_for_all("exported")
+        processes.wait_for_all("exported")
     return folder / MODEL_FILE
 
 
@@ -124,7 +124,7 @@ def _first_state(trainer: Trainer, state: State, checkpoints: Checkpoints, strea
 
 def _export(trainer: Trainer, state: State, validation: list[Sample], path: Path) -> None:
     model = calibrate(trainer.model(state), validation)
-    if hosts.is_leader():
+    if processes.is_leader():
         model.save(path, trainer.recipe.float16_file)
         if path.name == MODEL_FILE and model.verdict(SURFACE).false_alarms is None:
             notice("The verdict is not calibrated: that needs 5 validation images of each class")

@@ -6,7 +6,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from mfcn_jax.ops.labels import PADDING, SPLICED, edge_label
+from mfcn_jax.augmentation.labels import PADDING, SPLICED, edge_label
 
 
 def targets_of(label: Array, edge: bool, edge_width: int) -> tuple[Array, Array]:

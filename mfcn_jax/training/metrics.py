@@ -13,7 +13,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
 from mfcn_jax.errors import InputError
-from mfcn_jax.files.output import write_text
+from mfcn_jax.storage.output import write_text
 
 METRICS = "metrics.jsonl"
 

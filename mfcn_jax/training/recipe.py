@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from mfcn_jax.augmentation.settings import Forge, Perturb
 from mfcn_jax.errors import InputError
-from mfcn_jax.ops.settings import Forge, Perturb
 from mfcn_jax.training import recipe_file
 
 _LEAST = {"crop": 32, "seed": 0, "warmup_steps": 0}  # Other whole numbers start at 1.

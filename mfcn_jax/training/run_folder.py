@@ -8,11 +8,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from mfcn_jax.datasets.manifests import write_manifest
+from mfcn_jax.datasets.splits import TRAIN, VALIDATION
 from mfcn_jax.errors import InputError, check_format
-from mfcn_jax.files.manifests import write_manifest
-from mfcn_jax.files.output import MARKER, write_json, write_text
-from mfcn_jax.files.splits import TRAIN, VALIDATION
-from mfcn_jax.training import hosts
+from mfcn_jax.storage.output import MARKER, write_json, write_text
+from mfcn_jax.training import processes
 from mfcn_jax.training.recipe import Recipe
 from mfcn_jax.training.recipe_file import flatten
 from mfcn_jax.training.sources import TrainingData
@@ -39,7 +39,7 @@ def claim(folder: Path, recipe: Recipe, labelled: bool, forging: bool) -> Iterat
     `labelled` and `forging` say whether the run has datasets with masks, and photos.
     """
     with contextlib.ExitStack() as stack:
-        if hosts.is_leader():
+        if processes.is_leader():
             ours = any((folder / name).exists() for name in (RUN, _LOCK))
             if folder.exists() and not ours and any(folder.iterdir()):
                 raise InputError(f"{folder} holds files but no run; choose another output folder")
@@ -52,7 +52,7 @@ def claim(folder: Path, recipe: Recipe, labelled: bool, forging: bool) -> Iterat
             _stored_data(folder)  # Refuses another program's file of that name.
         if _has_results(folder):
             _check_recipe(folder, recipe, labelled, forging)
-        elif hosts.is_leader() and (folder / FORGED / "masks" / MARKER).exists():
+        elif processes.is_leader() and (folder / FORGED / "masks" / MARKER).exists():
             shutil.rmtree(folder / FORGED)  # It may have been forged from other photos.
         yield
 
@@ -89,12 +89,12 @@ def check_data(folder: Path, data: TrainingData) -> None:
     """Refuse a folder whose run was on other data."""
     if _has_results(folder) and _stored_data(folder) != data.identity:
         raise InputError(f"{folder} is a run on other data; choose another output folder")
-    hosts.wait_for_all("checked")
+    processes.wait_for_all("checked")
 
 
 def record(folder: Path, recipe: Recipe, data: TrainingData) -> None:
     """Write what the run is made of."""
-    if hosts.is_leader():
+    if processes.is_leader():
         (folder / MARKER).touch()
         write_text(folder / RECIPE, recipe.to_toml())
         write_manifest(folder / TRAIN, (s for source in data.sources for s in source.samples))

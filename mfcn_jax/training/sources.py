@@ -6,14 +6,14 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from mfcn_jax.data.forged import write_forged
-from mfcn_jax.data.loader import Source
-from mfcn_jax.data.records import prepare
+from mfcn_jax.datasets.opening import MANIFEST, open_dataset
+from mfcn_jax.datasets.samples import Dataset, Excluded, Sample
+from mfcn_jax.datasets.splits import held_out_hosts, host_of
 from mfcn_jax.errors import InputError
-from mfcn_jax.files.datasets import MANIFEST, open_dataset
-from mfcn_jax.files.samples import Dataset, Excluded, Sample
-from mfcn_jax.files.splits import held_out_hosts, host_of
-from mfcn_jax.training import hosts
+from mfcn_jax.loader.forged import write_forged
+from mfcn_jax.loader.records import prepare
+from mfcn_jax.loader.stream import Source
+from mfcn_jax.training import processes
 from mfcn_jax.training.recipe import Recipe
 
 
@@ -73,10 +73,10 @@ def forge_validation(data: TrainingData, recipe: Recipe, folder: Path) -> Traini
     """Where only photos were held out, forge the validation set from them, once."""
     if data.validation or not data.spare:
         return data
-    if hosts.is_leader() and not (folder / MANIFEST).exists():
+    if processes.is_leader() and not (folder / MANIFEST).exists():
         shutil.rmtree(folder, ignore_errors=True)  # An interrupted attempt.
         photos, count = Dataset(str(folder), "photos", data.spare), min(400, 8 * len(data.spare))
         forging = dataclasses.replace(recipe.forge, untouched=0.5)
         write_forged(photos, folder, count, 256, 0, recipe.perturb, forging)
-    hosts.wait_for_all("forged")
+    processes.wait_for_all("forged")
     return dataclasses.replace(data, validation=open_dataset(folder).samples)

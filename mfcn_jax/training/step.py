@@ -11,12 +11,12 @@ import optax
 from flax import nnx
 from jax import Array
 
+from mfcn_jax.augmentation.batch import Batch, augment
 from mfcn_jax.inference.engine import default_dtype
 from mfcn_jax.models.file import Model
 from mfcn_jax.models.layers import CONVOLVED
 from mfcn_jax.models.network import MFCN
-from mfcn_jax.ops.augmentation import Batch, augment
-from mfcn_jax.ops.runtime import device_mesh, jit, split_over
+from mfcn_jax.runtime.devices import device_mesh, jit, split_over
 from mfcn_jax.training.loss import median_frequency_weights, splice_loss, targets_of, verdict_loss
 from mfcn_jax.training.recipe import Recipe
 

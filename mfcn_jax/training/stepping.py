@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from mfcn_jax.data import loader
-from mfcn_jax.files.samples import Sample
+from mfcn_jax.datasets.samples import Sample
 from mfcn_jax.inference.localizer import Localizer
-from mfcn_jax.ops.runtime import release_freed_memory
+from mfcn_jax.loader import stream as loader
+from mfcn_jax.runtime.process import release_freed_memory
 from mfcn_jax.terminal import notice, progress_bar
-from mfcn_jax.training import hosts
+from mfcn_jax.training import processes
 from mfcn_jax.training.checkpoints import Checkpoints
 from mfcn_jax.training.metrics import Metrics, Window, diverged
 from mfcn_jax.training.step import State, Trainer
@@ -40,7 +40,7 @@ def run_steps(
     recipe, start = trainer.recipe, int(state.step)
     with contextlib.ExitStack() as stack:
         signals, bar = (
-            stack.enter_context(hosts.stop_signals()),
+            stack.enter_context(processes.stop_signals()),
             stack.enter_context(progress_bar()),
         )
         batches = stack.enter_context(
@@ -48,7 +48,7 @@ def run_steps(
         )
         log = (
             stack.enter_context(contextlib.closing(Metrics(folder, start)))
-            if hosts.is_leader()
+            if processes.is_leader()
             else None
         )
         task = bar.add_task("Compiling", total=recipe.steps, completed=start)
@@ -89,7 +89,7 @@ def _validation_row(trainer: Trainer, state: State, samples: list[Sample]) -> di
     result = validate(Localizer(trainer.model(state)), samples)
     row = {f"validation/{name}": value for name, value in result.pixel.items()}
     row |= {"validation/floor_f1": result.floor["f1"], "validation/image_auc": result.image["auc"]}
-    if result.pixel["f1"] is not None and hosts.is_leader():
+    if result.pixel["f1"] is not None and processes.is_leader():
         pixel, floor = result.pixel, result.floor["f1"]
         notice(
             f"Step {int(state.step)}: validation f1 {pixel['f1']:.3f}, "

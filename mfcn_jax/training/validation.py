@@ -5,15 +5,15 @@ import math
 import jax
 import numpy as np
 
+from mfcn_jax.datasets.samples import Sample
 from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation import scores
 from mfcn_jax.evaluation.counting import count_predictions
 from mfcn_jax.evaluation.results import Evaluation
 from mfcn_jax.evaluation.verdict import Verdict
-from mfcn_jax.files.samples import Sample
 from mfcn_jax.inference.localizer import ENHANCED, SURFACE, Localizer
 from mfcn_jax.models.file import Model
-from mfcn_jax.training.hosts import sum_over_hosts
+from mfcn_jax.training.processes import sum_over_hosts
 
 _EDGE_THRESHOLDS = (0.01, 0.03, 0.1, 0.25, 0.5)
 _FEWEST = 5  # Tampered images, below which a fitted threshold would be noise.

@@ -6,13 +6,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mfcn_jax.datasets.folders import subfolder
+from mfcn_jax.datasets.opening import open_dataset
+from mfcn_jax.datasets.samples import Dataset, Excluded, refuse_exclusions
 from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation.bootstrap import gain, intervals
 from mfcn_jax.evaluation.perturbations import Perturbation
 from mfcn_jax.evaluation.results import Evaluation
-from mfcn_jax.files.datasets import open_dataset
-from mfcn_jax.files.folders import subfolder
-from mfcn_jax.files.output import (
+from mfcn_jax.report import evaluation_report
+from mfcn_jax.report.plots import bar_plot
+from mfcn_jax.report.tables import Table
+from mfcn_jax.storage.output import (
     refuse_foreign,
     short_names,
     write_bytes,
@@ -20,10 +24,6 @@ from mfcn_jax.files.output import (
     write_json,
     write_text,
 )
-from mfcn_jax.files.samples import Dataset, Excluded, refuse_exclusions
-from mfcn_jax.report.plots import bar_plot
-from mfcn_jax.report.tables import Table
-from mfcn_jax.workflows import evaluation_report
 from mfcn_jax.workflows.evaluate import evaluate
 
 if TYPE_CHECKING:

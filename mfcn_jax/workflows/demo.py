@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from mfcn_jax.decoding.images import read_image, resize
 from mfcn_jax.evaluation.perturbations import encode_jpeg
-from mfcn_jax.files.images import read_image, resize
-from mfcn_jax.files.output import output_folder, write_bytes
 from mfcn_jax.inference.localizer import Localizer
+from mfcn_jax.storage.output import output_folder, write_bytes
 from mfcn_jax.workflows.locate import locate
 
 

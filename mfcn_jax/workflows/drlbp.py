@@ -7,17 +7,17 @@ from typing import Any
 
 from sklearn.pipeline import make_pipeline
 
+from mfcn_jax.datasets.folders import find_images
+from mfcn_jax.datasets.opening import open_dataset
+from mfcn_jax.datasets.samples import Dataset, Sample, refuse_exclusions
 from mfcn_jax.drlbp import DWTDRLBP, SpliceClassifier, load_model, save_model
 from mfcn_jax.drlbp.crossval import SCORES, cross_validate
 from mfcn_jax.drlbp.described import ALIKE, Described, combine, describe
 from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation.verdict import CLEAR, FLAGGED
-from mfcn_jax.files.datasets import open_dataset
-from mfcn_jax.files.folders import find_images
-from mfcn_jax.files.output import refuse_foreign, short_names, write_bytes, write_json
-from mfcn_jax.files.samples import Dataset, Sample, refuse_exclusions
 from mfcn_jax.report.plots import roc_plot
 from mfcn_jax.report.tables import Table
+from mfcn_jax.storage.output import refuse_foreign, short_names, write_bytes, write_json
 
 
 def _describe_all(

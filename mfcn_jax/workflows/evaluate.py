@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mfcn_jax.datasets.manifests import read_manifest
+from mfcn_jax.datasets.opening import open_dataset
+from mfcn_jax.datasets.samples import Dataset, Sample, refuse_exclusions
+from mfcn_jax.datasets.splits import TRAIN, VALIDATION, host_of
+from mfcn_jax.decoding.masks import to_levels
 from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation.counting import Predictor, SavedMaps, count_predictions, read_perturbed
 from mfcn_jax.evaluation.perturbations import Perturbation
 from mfcn_jax.evaluation.results import Evaluation
 from mfcn_jax.evaluation.verdict import Verdict
-from mfcn_jax.files.datasets import open_dataset
-from mfcn_jax.files.manifests import read_manifest
-from mfcn_jax.files.masks import to_levels
-from mfcn_jax.files.samples import Dataset, Sample, refuse_exclusions
-from mfcn_jax.files.splits import TRAIN, VALIDATION, host_of
+from mfcn_jax.storage.provenance import versions
 from mfcn_jax.terminal import track
-from mfcn_jax.workflows.provenance import versions
 
 if TYPE_CHECKING:
     from mfcn_jax.inference.localizer import Localizer
@@ -59,7 +59,7 @@ def evaluate(
     if strict:
         refuse_exclusions(dataset.excluded)
     if out is not None:
-        from mfcn_jax.workflows import evaluation_report
+        from mfcn_jax.report import evaluation_report
 
         evaluation_report.claim(Path(out))
     if maps is None:

@@ -9,10 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from mfcn_jax.datasets.folders import find_images
+from mfcn_jax.datasets.samples import Excluded
+from mfcn_jax.decoding.images import read_image
 from mfcn_jax.errors import InputError
-from mfcn_jax.files.folders import find_images
-from mfcn_jax.files.images import read_image
-from mfcn_jax.files.output import (
+from mfcn_jax.inference.localizer import Found, Localizer
+from mfcn_jax.parallel import alongside, attempt_each, cores
+from mfcn_jax.report import locate_report
+from mfcn_jax.report.page import REPORT, Card
+from mfcn_jax.storage.output import (
     RESULTS,
     output_folder,
     refuse_foreign,
@@ -21,13 +26,8 @@ from mfcn_jax.files.output import (
     write_json,
     write_png,
 )
-from mfcn_jax.files.parallel import alongside, attempt_each, cores
-from mfcn_jax.files.samples import Excluded
-from mfcn_jax.inference.localizer import Found, Localizer
-from mfcn_jax.report.page import REPORT, Card
+from mfcn_jax.storage.provenance import versions
 from mfcn_jax.terminal import track
-from mfcn_jax.workflows import locate_report
-from mfcn_jax.workflows.provenance import versions
 
 FORMAT = 1
 _THREADS = max(2, min(cores() // 2, 8))  # Each holds a few whole photos.

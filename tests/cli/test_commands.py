@@ -7,7 +7,7 @@ import time
 import pytest
 
 from mfcn_jax import open_dataset
-from mfcn_jax.files.images import read_image
+from mfcn_jax.decoding.images import read_image
 
 
 def test_importing_is_light_and_drlbp_needs_no_jax():

@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.special import logit
 
 from mfcn_jax import MFCN, InputError, Localizer
-from mfcn_jax.files.images import pyramid
+from mfcn_jax.decoding.images import pyramid
 from mfcn_jax.inference.enhancement import enhance
 from mfcn_jax.inference.tiling import SIDES, cut
 from mfcn_jax.models.file import Model

@@ -16,7 +16,7 @@ from mfcn_jax.models.cost import convolution_flop
 from mfcn_jax.models.file import Model
 from mfcn_jax.models.imagenet import load_imagenet
 from mfcn_jax.models.weights import named_variables
-from mfcn_jax.ops.runtime import jit
+from mfcn_jax.runtime.devices import jit
 from mfcn_jax.training.loss import splice_loss
 
 

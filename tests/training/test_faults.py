@@ -59,6 +59,7 @@ def two_hosts(start, out, settings):
     ]
 
 
+@pytest.mark.slow
 def test_devices_and_hosts_agree_and_one_signal_stops_all(start, tmp_path):
     settings = ["log_every=1", "optimizer=sgd", "validation_share=0.13", "perturb.jpeg=0.5"]
     short = [*settings, "steps=4"]
@@ -83,6 +84,7 @@ def test_devices_and_hosts_agree_and_one_signal_stops_all(start, tmp_path):
     assert (tmp_path / "eight/checkpoints" / str(rows(tmp_path / "eight")[-1]["step"])).is_dir()
 
 
+@pytest.mark.slow
 def test_kills_and_a_full_disk_change_no_bit(start, tmp_path, rng):
     kills = int(os.environ.get("MFCN_TEST_KILLS", 2))
     settings = [

@@ -5,10 +5,10 @@ import torch
 import torch.nn.functional as F
 
 from mfcn_jax import MFCN, Recipe
-from mfcn_jax.ops.labels import PADDING
+from mfcn_jax.augmentation.labels import PADDING
+from mfcn_jax.bench.inputs import fixed_batch
 from mfcn_jax.training.loss import median_frequency_weights, splice_loss, targets_of, verdict_loss
 from mfcn_jax.training.step import Trainer, make_optimizer
-from mfcn_jax.workflows.bench_data import fixed_batch
 
 
 def test_the_loss_is_a_weighted_softmax_that_leaves_padding_out(rng):

@@ -1,0 +1,1 @@
+"""What is done to training images on the device: forging, perturbing and edge labels."""

@@ -1,0 +1,1 @@
+"""Timing the loader, the train step and inference."""

@@ -1,1 +1,0 @@
-"""Samples as TFDS records, and records as batches."""

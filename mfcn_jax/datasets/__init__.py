@@ -1,0 +1,1 @@
+"""From a folder or a list to samples: layouts, manifests, splits and the audit."""

@@ -1,0 +1,1 @@
+"""From the bytes of an image, a mask or a map to its pixels."""

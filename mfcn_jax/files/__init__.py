@@ -1,1 +1,0 @@
-"""Images, masks and dataset layouts as people have them."""

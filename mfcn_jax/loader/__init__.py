@@ -1,0 +1,1 @@
+"""Prepared datasets, and the stream of batches that is read from them."""

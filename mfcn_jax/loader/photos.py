@@ -1,0 +1,93 @@
+"""Untouched photos to forge from, and random squares of them."""
+
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+
+from mfcn_jax.augmentation.batch import Batch
+from mfcn_jax.decoding.images import open_image, read_image, resize
+from mfcn_jax.decoding.masks import read_objects
+
+_FILTERS = (Image.Resampling.LANCZOS, Image.Resampling.BICUBIC, Image.Resampling.HAMMING)
+_LARGEST = 1024  # The shorter side, to which a larger photo is reduced.
+
+
+class Photo:
+    """A decoded photo and the label map of its objects, each from a path or from bytes."""
+
+    def __init__(self, file: bytes | str, objects: bytes | str | None) -> None:
+        with open_image(file) as image:
+            image.draft(None, (_LARGEST, _LARGEST))  # A JPEG decodes much faster at a half or less.
+            pixels = read_image(image)
+        factor = min(1, _LARGEST / min(pixels.shape[:2]))
+        height, width = (round(side * factor) for side in pixels.shape[:2])
+        self._pixels = resize(pixels, height, width)
+        self._labels, self._weights = np.zeros((0, 0), np.uint8), np.zeros(255)
+        if objects:
+            image = Image.fromarray(read_objects(objects))
+            image = image.resize((width, height), Image.Resampling.NEAREST)
+            self._labels = labels = np.asarray(image)
+            frame = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
+            framed = np.bincount(frame, minlength=256) / len(frame)
+            # Large objects are likelier, but not a backdrop that runs along the frame.
+            self._weights = (np.sqrt(image.histogram()) / (1 + 300 * framed**2))[1:]
+        self.nbytes = self._pixels.nbytes + self._labels.nbytes
+
+    def window(self, size: int, objects: float, rng: np.random.Generator) -> np.ndarray:
+        """A random square at a random scale; with the chance `objects`, one around an object.
+
+        Returns uint8 (size, size, 4): RGB, and how much of each pixel that object covers.
+        """
+        shape = np.array(self._pixels.shape[:2])
+        shorter, least = shape.min(), 0.7 * size
+        window = np.zeros((size, size, 4), np.uint8)
+        if self._weights.any() and rng.random() < objects:
+            label = 1 + rng.choice(255, p=self._weights / self._weights.sum())
+            cover = (self._labels == label) * np.uint8(255)
+            left, top, right, bottom = Image.fromarray(cover).getbbox() or (0, 0, 1, 1)
+            extent = np.sqrt((right - left) * (bottom - top))
+            span = int(min(max(5 * extent / 4 ** rng.random(), least), 1.8 * shorter))
+            corner = np.array([top + bottom - span, left + right - span]) / 2
+            corner += rng.uniform(-0.15, 0.15, 2) * span
+            corner = corner.clip(np.minimum(shape - span, 0), np.maximum(shape - span, 0))
+            corner = corner.astype(int)
+            window[..., 3] = _square(cover, corner, span, size, Image.Resampling.BOX, "constant")
+        else:
+            span = min(shorter, int(least * (shorter / least) ** rng.random() ** 0.5))
+            corner = rng.integers(shape - span + 1)
+        resampling = _FILTERS[rng.integers(3)]
+        window[..., :3] = _square(self._pixels, corner, span, size, resampling, "symmetric")
+        return window[:, ::-1] if rng.random() < 0.5 else window
+
+
+def choose_donor(host: int, count: int, rng: np.random.Generator) -> int:
+    """The index of another of `count` photos, if there is one."""
+    donor = int(rng.integers(count))
+    return donor if donor != host else (host + 1) % count
+
+
+def forging_example(
+    host: Photo, donor: Photo, size: int, objects: float, rng: np.random.Generator
+) -> Batch:
+    """A window of each photo, as one example for `augment` to forge."""
+    window = host.window(size, objects, rng)
+    return Batch(window[..., :3], window[..., 3], donor.window(size, objects, rng), np.True_)
+
+
+def _square(
+    array: np.ndarray,
+    corner: np.ndarray,
+    span: int,
+    size: int,
+    resampling: Image.Resampling,
+    outside: Literal["symmetric", "constant"],
+) -> np.ndarray:
+    """The square of side `span` at `corner`, which may reach outside, resized to `size`."""
+    (top, left), (bottom, right) = np.maximum(corner, 0), np.minimum(corner + span, array.shape[:2])
+    shape = np.maximum(1, np.array([bottom - top, right - left]) * size // span)
+    inside = Image.fromarray(array[top:bottom, left:right])
+    inside = inside.resize(tuple(shape[::-1]), resampling, reducing_gap=3)
+    before = np.maximum(-corner, 0) * size // span
+    margins = [*zip(before, size - shape - before, strict=True), (0, 0)]
+    return np.pad(np.asarray(inside), margins[: array.ndim], outside)

@@ -1,0 +1,1 @@
+"""Devices, compilation, and the settings of the process."""

@@ -1,0 +1,1 @@
+"""Local paths and URLs, and the one owner of output folders."""
