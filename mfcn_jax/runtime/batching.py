@@ -1,31 +1,38 @@
 """Applying a function to the images that each device holds."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 
+Batch = TypeVar("Batch")
+Result = TypeVar("Result")
 
-def on_each_device(function: Callable[..., Any], batch: Any, *shared: Any) -> Any:
+
+def on_each_device(function: Callable[..., Result], batch: object, *shared: object) -> Result:
     """`function(batch, *shared)`, where each device of the current mesh sees only its own images.
 
-    A loop over the whole batch would otherwise run whole on every device.
+    XLA cannot split a loop or an FFT over the batch. Left to itself, it would gather all images
+    on every device, and each would do the work of all.
     """
     mesh = jax.sharding.get_abstract_mesh()
-    if mesh.size > 1:
+    images = len(jax.tree.leaves(batch)[0])
+    if mesh.size > 1 and not mesh.manual_axes and images % mesh.size == 0:
         split = jax.P(mesh.axis_names)
         specs = (split, *[jax.P()] * len(shared))
         function = jax.shard_map(function, in_specs=specs, out_specs=split, check_vma=False)
     return function(batch, *shared)
 
 
-def for_each_image(function: Callable[[Any], Any], batch: Any) -> Any:
-    """Map `function` over the first axis: at once on an accelerator, in turn on CPU.
+def for_each_image(function: Callable[[Batch], Result], batch: Batch) -> Result:
+    """Map `function` over the first axis: at once on an accelerator, one image at a time on CPU.
 
-    In turn, an image stays in cache, and a branch that is not taken costs nothing.
+    On CPU, an image then stays in cache, and a branch that is not taken costs nothing.
     """
-    return jax.lax.platform_dependent(
-        batch,
-        cpu=lambda whole: on_each_device(lambda own: jax.lax.map(function, own), whole),
-        default=jax.vmap(function),
-    )
+
+    def over(images: Batch) -> Result:
+        return jax.lax.platform_dependent(
+            images, cpu=lambda own: jax.lax.map(function, own), default=jax.vmap(function)
+        )
+
+    return on_each_device(over, batch)
