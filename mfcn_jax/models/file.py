@@ -40,6 +40,7 @@ class Model:
         threshold, edge_threshold: the network's outputs that the maps show as 0.5.
         verdicts: the rule for each method, where one was fitted.
         path, sha256: of the file that it was loaded from.
+        seen: what it was trained on, as `datasets.identity` records it. None if that is unknown.
     """
 
     network: MFCN = dataclasses.field(repr=False)
@@ -50,6 +51,7 @@ class Model:
     verdicts: dict[str, Verdict] = dataclasses.field(default_factory=dict)
     path: Path | None = None
     sha256: str | None = None
+    seen: dict[str, np.ndarray] | None = dataclasses.field(default=None, repr=False, compare=False)
 
     def verdict(self, method: str) -> Verdict:
         """The rule that was fitted for this method, or else the plain one."""
@@ -70,6 +72,7 @@ class Model:
             },
             "thresholds": {"surface": self.threshold, "edge": self.edge_threshold},
             "verdicts": {name: dataclasses.asdict(rule) for name, rule in self.verdicts.items()},
+            "seen": None if self.seen is None else sorted(self.seen),
         }
         arrays = {
             name: np.ascontiguousarray(
@@ -77,6 +80,8 @@ class Model:
             )
             for name, v in named_variables(network).items()
         }
+        for kind, hashes in (self.seen or {}).items():
+            arrays[f"seen.{kind}"] = np.ascontiguousarray(hashes, np.uint64)
         write_bytes(path, save(arrays, {"mfcn": json.dumps(header)}))
 
     @classmethod
@@ -92,11 +97,13 @@ class Model:
                     if array.shape != variable.shape or not np.isfinite(array).all():
                         raise InputError(f"{path} is damaged in the array {name}")
                     variable.set_value(array)
+                kinds = header.get("seen")
+                seen = None if kinds is None else {k: file.get_tensor(f"seen.{k}") for k in kinds}
             preprocessing, thresholds = header["preprocessing"], header["thresholds"]
             network.mean, network.std = tuple(preprocessing["mean"]), tuple(preprocessing["std"])
             verdicts = {name: Verdict(**rule) for name, rule in header["verdicts"].items()}
             sides, mirror = tuple(preprocessing["sides"]), preprocessing.get("mirror", False)
             surface, edge = thresholds["surface"], thresholds["edge"]
-            return cls(network, sides, mirror, surface, edge, verdicts, path, sha256(path))
+            return cls(network, sides, mirror, surface, edge, verdicts, path, sha256(path), seen)
         except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
             raise InputError(f"{path} is damaged or is not an MFCN model file ({error})") from error
