@@ -23,7 +23,8 @@ def families(keys: Sequence[Iterable[Hashable]]) -> list[int]:
 
     def root(item: int) -> int:
         while parent[item] != item:
-            parent[item] = item = parent[parent[item]]
+            parent[item] = parent[parent[item]]
+            item = parent[item]
         return item
 
     first: dict[Hashable, int] = {}
