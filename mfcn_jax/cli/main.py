@@ -2,8 +2,6 @@
 
 import atexit
 import gc
-import io
-import os
 import signal
 import sys
 from typing import Annotated
@@ -12,8 +10,10 @@ import typer
 
 from mfcn_jax import __version__
 from mfcn_jax.cli import bench, compare, data, demo, drlbp, evaluate, locate, train
+from mfcn_jax.cli.command import Command
+from mfcn_jax.cli.process import Terminated, quiet_libraries, signals_as_exceptions
 from mfcn_jax.errors import InputError
-from mfcn_jax.terminal import notice
+from mfcn_jax.terminal import notice, outliving_terminal
 
 app = typer.Typer(
     help="Find spliced regions in photos.",
@@ -33,6 +33,9 @@ for command in (
     app.command()(command)
 app.add_typer(data.app, name="data")
 app.add_typer(drlbp.app, name="drlbp")
+for group in app, data.app, drlbp.app:
+    for registered in group.registered_commands:
+        registered.cls = Command
 
 
 def _print_version(wanted: bool) -> None:
@@ -47,27 +50,28 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    # XLA logs harmless remarks, such as on its cache, as errors. Its faults arrive as exceptions.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # Without a network, the hub's client would log each retry above our message.
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    quiet_libraries()
 
 
 def main() -> None:
     # Importing and tracing make many lasting objects, which the collector would keep visiting.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)  # Nor need it visit them at exit.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        app(prog_name="mfcn")
-    except SystemExit as ending:
-        if ending.code == 128 + signal.SIGINT:
-            notice("mfcn: interrupted")
-        raise
-    except InputError as error:
-        notice(f"mfcn: {error}")
-        sys.exit(2)
-    except OSError as error:
-        notice(f"mfcn: {error.filename}: {error.strerror}" if error.filename else f"mfcn: {error}")
-        sys.exit(2)
+    with outliving_terminal():
+        try:
+            with signals_as_exceptions():
+                app(prog_name="mfcn")
+        except SystemExit as ending:
+            if ending.code == 128 + signal.SIGINT:
+                notice("mfcn: interrupted")
+            raise
+        except Terminated as ending:
+            notice(f"mfcn: {ending}")
+            sys.exit(ending.exit_status)
+        except InputError as error:
+            notice(f"mfcn: {error}")
+            sys.exit(2)
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}" if error.filename else error
+            notice(f"mfcn: {cause}")
+            sys.exit(2)

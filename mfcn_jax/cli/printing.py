@@ -12,11 +12,10 @@ from mfcn_jax.terminal import notice, printable
 
 def show(result: dict[str, Any], as_json: bool, lines: Iterable[str]) -> None:
     """Print `result` as JSON, or else `lines`."""
-    print(
-        json.dumps(result, indent=2, allow_nan=False)
-        if as_json
-        else "\n".join(map(printable, lines))
-    )
+    if as_json:
+        print(json.dumps(result, indent=2, allow_nan=False), flush=True)
+    else:
+        print("\n".join(map(printable, lines)), flush=True)
 
 
 def finish(excluded: Iterable[Any]) -> None:

@@ -18,7 +18,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from mfcn_jax.errors import InputError
 from mfcn_jax.storage import paths, unrecorded
 from mfcn_jax.storage.lock import Lock, hold
-from mfcn_jax.storage.output import MARKER, sha256
+from mfcn_jax.storage.output import MARKER, sha256, writing
 from mfcn_jax.storage.paths import PathLike
 from mfcn_jax.storage.record import HIDDEN, Job, Json, Record
 
@@ -81,7 +81,7 @@ class Folder:
     def write(self, name: str, content: bytes) -> str:
         """Write a file, whole or not at all. Returns its SHA-256."""
         digest = hashlib.sha256(content).hexdigest()
-        with _writing(self.path(name)):
+        with writing(self.path(name)):
             self._prepare(name)
             before = self._check_file(name)
             self._change("files", name, [*([before] if before else []), digest])
@@ -98,7 +98,7 @@ class Folder:
                 self._check_file(name)
             except InputError:
                 return
-            with _writing(self.path(name)):
+            with writing(self.path(name)):
                 self._begin()
                 paths.remove(self.path(name))
                 self._change("files", name, None)
@@ -175,7 +175,7 @@ class Folder:
 
     def _change(self, field: str, key: str, value: object) -> None:
         self._lock.check()
-        with _writing(self.path(HIDDEN)):
+        with writing(self.path(HIDDEN)):
             self._begin()
             self._record.change(self._command, field, key, value)
 
@@ -270,7 +270,7 @@ def claim(
     hidden = paths.join(root, HIDDEN)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_tidying(hidden))
-        with _writing(root):
+        with writing(root):
             lock = stack.enter_context(hold(paths.join(hidden, "lock"), root))
         folder = Folder(root, command, lock, inputs, set(searchable))
         folder._open(json.loads(json.dumps(dict(identity or {}))), alone)
@@ -313,14 +313,14 @@ def claim_file(
     def write(content: bytes) -> None:
         lock.check()
         check()
-        with _writing(path):
+        with writing(path):
             paths.write_bytes(path, content, durable=True)
 
     _refuse_inside_output(folder)
     name = hashlib.sha256(os.fsencode(paths.name(path))).hexdigest()[:16]
     with contextlib.ExitStack() as stack:
         stack.enter_context(_tidying(folder))
-        with _writing(path):
+        with writing(path):
             lock = stack.enter_context(hold(paths.join(folder, f"{HIDDEN}-{name}.lock"), path))
         check()
         yield write
@@ -375,14 +375,6 @@ def _refuse_changes(
         raise InputError(
             f"{path} holds the results of another `mfcn {command}` ({', '.join(changes)}); {advice}"
         )
-
-
-@contextlib.contextmanager
-def _writing(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror or error}") from error
 
 
 @contextlib.contextmanager

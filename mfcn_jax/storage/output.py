@@ -1,13 +1,14 @@
 """Writing results: whole files or none, and never over an input."""
 
 import collections
+import contextlib
 import csv
 import hashlib
 import io
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -49,12 +50,19 @@ def refuse_foreign(folder: Path, ours: str, *names: str) -> None:
             raise InputError(f"{folder / name} is not this command's; choose another output folder")
 
 
+@contextlib.contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Turn a failure to write, such as a full disk, into one line that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror or error}") from error
+
+
 def write_bytes(path: PathLike, content: bytes) -> None:
     """Write or replace a file, whole or not at all."""
-    try:
+    with writing(path):
         paths.write_bytes(path, content)
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}") from error
 
 
 def encode_text(text: str) -> bytes:

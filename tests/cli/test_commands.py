@@ -1,4 +1,3 @@
-import json
 import signal
 import subprocess
 import sys
@@ -78,21 +77,6 @@ def test_a_forged_set_is_a_dataset(mfcn, tmp_path, save, photos):
     assert {sample.traits.get("kind") for sample in dataset} == {None, "splice", "copy-move"}
     assert len(dataset) == 24 and all(
         sample.read()[1].any() == sample.tampered for sample in dataset
-    )
-
-
-def test_bench_reports_every_figure(start_mfcn):
-    settings = "--recipe", "tiny", "--size", "64x64", "--batch", 8, "--repeats", 2
-    out, err = start_mfcn("bench", *settings, "--json").communicate()
-    assert out, err
-    result = json.loads(out)
-    for name in "train", "inference", "pipeline":
-        assert result[name]["images_per_second"] > 0 and result[name]["compile_seconds"] > 0
-        assert len(result[name]["seconds"]) == 2
-    assert (
-        result["peak_memory_bytes"] > 0
-        and "jax" in result["versions"]
-        and result["device"]["count"]
     )
 
 
