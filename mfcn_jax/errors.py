@@ -12,6 +12,10 @@ class Unreadable(InputError):
     """A file that is there but is damaged, too large or of no known format."""
 
 
+class NotApplicable(InputError):
+    """A sound photo that a method cannot judge, such as a grey one if it reads only colour."""
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     """The error for a name that is not among `valid`, pointing to the nearest one."""
     nearest = difflib.get_close_matches(name, list(valid), n=1, cutoff=0)[0]
