@@ -229,6 +229,8 @@ def read_bytes(path: PathLike, count: int | None = None) -> bytes:
     """The file's content, or only its first `count` bytes."""
     if is_url(path):
         with _remote(path) as (store, url):
+            if count is not None and store.size(url) <= count:
+                count = None  # Stores refuse any range of an empty object.
             return store.cat_file(url, end=count)
     with open(path, "rb") as file:
         return file.read(count)

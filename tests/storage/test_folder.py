@@ -15,8 +15,8 @@ from mfcn_jax.storage.output import MARKER
 
 
 @pytest.fixture
-def out(tmp_path):
-    return str(tmp_path / "out [1]")
+def out(place):
+    return f"{place}/out [1]"
 
 
 def put(folder, name, content=b"theirs"):
