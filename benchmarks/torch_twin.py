@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from benchmarks.torch_matching import at_twins, find_twins
+from benchmarks.torch_matching import features_at_matches, find_matches
 from mfcn_jax.models.compact import GREY, Compact
 from mfcn_jax.models.layers import ConvNorm
 from mfcn_jax.models.network import MFCN
@@ -18,12 +18,13 @@ def _tensor(variable, *order: int) -> torch.Tensor:
 
 
 def _conv_norm(layer: ConvNorm) -> nn.Sequential:
-    taps, _, inputs, outputs = layer.kernel.shape
-    conv = nn.Conv2d(inputs, outputs, taps, layer.stride, taps // 2, bias=False, device="meta")
-    conv.weight = nn.Parameter(_tensor(layer.kernel, 3, 2, 0, 1))
+    taps, _, inputs, outputs = layer.conv.kernel.shape
+    stride = layer.conv.strides
+    conv = nn.Conv2d(inputs, outputs, taps, stride, taps // 2, bias=False, device="meta")
+    conv.weight = nn.Parameter(_tensor(layer.conv.kernel, 3, 2, 0, 1))
     norm = nn.BatchNorm2d(outputs)
-    norm.weight.data, norm.bias.data = _tensor(layer.scale), _tensor(layer.offset)
-    norm.running_mean, norm.running_var = _tensor(layer.mean), _tensor(layer.variance)
+    norm.weight.data, norm.bias.data = _tensor(layer.norm.scale), _tensor(layer.norm.bias)
+    norm.running_mean, norm.running_var = _tensor(layer.norm.mean), _tensor(layer.norm.var)
     return nn.Sequential(conv, norm)
 
 
@@ -61,34 +62,34 @@ class TorchCompact(nn.Module):
     def __init__(self, ours) -> None:
         super().__init__()
         self.stem, self.noise = _conv_norm(ours.stem).requires_grad_(False), _conv_norms(ours.noise)
-        self.likeness, self.gate = _conv_norm(ours.likeness), _conv_norm(ours.gate)
+        self.match_stem, self.gate = _conv_norm(ours.match_stem), _conv_norm(ours.gate)
         self.contrast = _conv_norm(ours.contrast)
         self.register_buffer("grey", torch.tensor(GREY))
         self.stages = nn.ModuleList(nn.Sequential(*map(TorchResidual, s)) for s in ours.stages)
         self.context = nn.ModuleList(map(TorchResidual, ours.context))
-        self.whole = nn.Parameter(_tensor(ours.whole))
+        self.global_context = nn.Parameter(_tensor(ours.global_context.kernel))
         self.lateral, self.merge = _conv_norms(ours.lateral), _conv_norms(ours.merge)
         laplacian = torch.tensor([[0.0, -2, 0], [-2, 8, -2], [0, -2, 0]])
         self.register_buffer("laplacian", laplacian.repeat(3, 1, 1, 1))
 
     def forward(self, x):
         with torch.autocast(x.device.type, enabled=False):
-            measures, moves = find_twins((x.permute(0, 2, 3, 1) @ self.grey)[:, None])
+            measures, offsets = find_matches((x.permute(0, 2, 3, 1) @ self.grey)[:, None])
         measures = measures.contiguous(memory_format=torch.channels_last)
         residual = F.softsign(F.conv2d(x, self.laplacian, padding=1, groups=3))
         noise = self.noise[1](self.noise[0](residual).relu_())
-        x = F.max_pool2d(self.stem(x), 3, 2, 1).relu_() + noise + self.likeness(measures)
+        x = F.max_pool2d(self.stem(x), 3, 2, 1).relu_() + noise + self.match_stem(measures)
         skips = []
         for stage in self.stages:
             x = stage(x)
             skips.append(x)
         x = self.context[0](x)
-        x = self.context[1](x + (x.mean((2, 3)) @ self.whole)[..., None, None])
+        x = self.context[1](x + (x.mean((2, 3)) @ self.global_context)[..., None, None])
         for level, (lateral, merge) in enumerate(zip(self.lateral, self.merge, strict=True)):
             x = F.interpolate(x, scale_factor=2)
             if level == 1:
                 gate = self.gate(measures[..., 1::2, 1::2]).sigmoid_()
-                x = x + gate * self.contrast(x - at_twins(x, moves))
+                x = x + gate * self.contrast(x - features_at_matches(x, offsets))
             x = merge(lateral(skips.pop()).add_(x).relu_()).relu_()
         return [x]
 
@@ -101,6 +102,9 @@ class TorchBranch(nn.Module):
         self.upsamplers = nn.ParameterList(_tensor(k, 2, 3, 0, 1) for k in ours.upsamplers)
 
     def forward(self, features):
+        if features[0].is_cpu and torch.is_autocast_enabled("cpu"):  # PyTorch 2.13 would crash.
+            with torch.autocast("cpu", enabled=False):
+                return self.forward([feature.float() for feature in features])
         x = 0
         for i, feature in enumerate(features):
             x = x + F.conv2d(feature, self.scores[i], self.biases[i])

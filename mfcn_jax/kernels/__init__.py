@@ -1,1 +1,1 @@
-"""Operations that are tuned for CPU."""
+"""Array operations, with forms that are faster than XLA's own on CPU or on GPUs."""

@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float
 
 
 def _taps(x: Array, size: int) -> list[Array]:
@@ -17,7 +17,7 @@ def _taps(x: Array, size: int) -> list[Array]:
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
-def max_pool(x: Array, size: int) -> Array:
+def max_pool(x: Float[Array, "n h w c"], size: int) -> Float[Array, "n h/2 w/2 c"]:
     """Halve even H and W by the maximum of 2 x 2 windows, or of 3 x 3 ones padded by 1.
 
     Of equal maxima the first gets the gradient, as in Caffe and PyTorch.
@@ -55,18 +55,36 @@ def _max_pool_backward(size: int, winner: Array, dy: Array) -> tuple[Array]:
 max_pool.defvjp(_max_pool_forward, _max_pool_backward)
 
 
-def repeat_pixels(x: Array) -> Array:
+def repeat_pixels(x: Float[Array, "n h w c"]) -> Float[Array, "n 2*h 2*w c"]:
     """Double H and W by nearest neighbour."""
     return jnp.repeat(jnp.repeat(x, 2, 1), 2, 2)
 
 
-def bilinear_kernel(factor: int, channels: int) -> np.ndarray:
+def bilinear_kernel(factor: int, channels: int) -> Float[np.ndarray, "2*f 2*f c c"]:
     """The (2f, 2f, C, C) kernel with which `upsample` interpolates each channel bilinearly."""
-    ramp = 1 - abs(np.arange(2 * factor) - factor + 0.5) / factor
+    centre = factor // 2 + (factor - 1) / 2  # `upsample` crops factor // 2 pixels in front.
+    ramp = 1 - abs(np.arange(2 * factor) - centre) / factor
     return np.einsum("i,j,ck->ijck", ramp, ramp, np.eye(channels)).astype(np.float32)
 
 
-def upsample(x: Array, kernel: Array) -> Array:
+def bicubic_matrix(inputs: int, outputs: int) -> Float[np.ndarray, "outputs inputs"]:
+    """The matrix that resizes one axis as PyTorch's bicubic interpolation does.
+
+    That is Keys's kernel with a = -0.75, a repeated border and no antialiasing. `jax.image.resize`
+    has a = -0.5 and another border.
+    """
+    a, centres = -0.75, (np.arange(outputs) + 0.5) * inputs / outputs - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    d = abs(taps - centres[:, None])
+    weights = np.where(d <= 1, ((a + 2) * d - a - 3) * d**2 + 1, a * (((d - 5) * d + 8) * d - 4))
+    matrix = np.zeros((outputs, inputs), np.float32)
+    np.add.at(matrix, (np.arange(outputs)[:, None], taps.clip(0, inputs - 1)), weights)
+    return matrix
+
+
+def upsample(
+    x: Float[Array, "n h w c"], kernel: Float[Array, "2*f 2*f c k"]
+) -> Float[Array, "n f*h f*w k"]:
     """Transposed convolution by a (2f, 2f, C, K) kernel with stride f: (N, fH, fW, K).
 
     Each f x f block of outputs depends on 2 x 2 inputs, which makes it one matrix product.

@@ -9,12 +9,11 @@ and 3 times fewer for F(2, 7).
 import math
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float
 
 # Small and mutually reciprocal interpolation points keep float32 rounding low.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
@@ -99,12 +98,12 @@ class _Bands:
         return bands.reshape(batch, -1, *bands.shape[3:])[:, :height, :width]
 
 
-def transform_kernel(kernel: Array, tile: int) -> Array:
-    """G w G^T: (r, r, C, K) to (a * a, C, K)."""
+def transform_kernel(kernel: Float[Array, "r r c k"], tile: int) -> Float[Array, "a*a c k"]:
+    """G w G^T: the kernel in Winograd's domain, for output tiles of this side."""
     taps, _, inputs, outputs = kernel.shape
     g = _matrices(tile, taps)[1]
-    flat: Any = np.kron(g, g).astype(np.float32) @ kernel.reshape(taps * taps, -1)
-    return flat.reshape(-1, inputs, outputs)
+    flat = np.kron(g, g).astype(np.float32) @ kernel.reshape(taps * taps, -1)
+    return flat.reshape(-1, inputs, outputs)  # type: ignore[return-value]
 
 
 @partial(jax.jit, static_argnums=2)
@@ -133,7 +132,7 @@ def _backward(tile: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, 
     a_t, b_t = a_t[::-1], b_t[:, ::-1]
     padded = bands.pad(dy)
 
-    def add_band(dkernel: Array, index: Any) -> tuple[Array, Array]:
+    def add_band(dkernel: Array, index: Array) -> tuple[Array, Array]:
         tiles = _to_tiles(bands.take(padded, index, bands.margin), b_t, tile)
         dkernel += _to_tiles(bands.take(x, index, 0), a_t.T, tile).mT @ tiles
         if tiles.shape[1] >= 2 * kernel.shape[1]:
@@ -147,8 +146,10 @@ def _backward(tile: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, 
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
-def winograd(x: Array, kernel: Array, tile: int) -> Array:
-    """Convolve (N, H, W, C) to (N, H, W, K), zero-padded, with a `transform_kernel` result."""
+def winograd(
+    x: Float[Array, "n h w c"], kernel: Float[Array, "a*a c k"], tile: int
+) -> Float[Array, "n h w k"]:
+    """Convolve at stride 1, zero-padded, with a result of `transform_kernel`."""
     return _forward(x, kernel, tile)[0]
 
 

@@ -1,1 +1,1 @@
-"""The networks, their ImageNet weights and the model file."""
+"""The networks, their pretrained weights, their tuning for speed, and the model file."""

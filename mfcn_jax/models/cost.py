@@ -1,32 +1,33 @@
 """Counting a network's arithmetic."""
 
 import math
-from typing import Any
 
 import jax
-import jax.extend.core
 import numpy as np
-from flax import nnx
+from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from mfcn_jax.models.network import MFCN
+from mfcn_jax.models.weights import Skeleton, named_arrays
 
 
-def convolution_flop(network: MFCN, size: tuple[int, int]) -> int:
-    """Of one image's forward pass, counted as plain convolutions: two for each product."""
+def forward_flop(network: MFCN, size: tuple[int, int]) -> int:
+    """Of one image's forward pass: two for each product in a convolution or matrix product."""
+    skeleton, images = Skeleton(network), np.zeros((1, *size, 3), np.uint8)
+    traced = jax.make_jaxpr(lambda arrays, x: skeleton.build(arrays)(x))
+    return _count(traced(named_arrays(network), images).jaxpr)
 
-    def count(jaxpr: Any) -> int:
-        total = 0
-        for equation in jaxpr.eqns:
-            if equation.primitive.name == "conv_general_dilated":
-                total += (
-                    2 * equation.outvars[0].aval.size * math.prod(equation.invars[1].aval.shape[:3])
-                )
-            # Of a choice by platform, the last branch is the plain one.
-            total += sum(map(count, list(jax.extend.core.jaxprs_in_params(equation.params))[-1:]))
-        return total
 
-    graph, state = nnx.split(network)
-    traced = jax.make_jaxpr(lambda s, x: nnx.merge(graph, s)(x))(
-        state, np.zeros((1, *size, 3), np.uint8)
-    )
-    return count(traced.jaxpr)
+def _count(jaxpr: Jaxpr) -> int:
+    total = 0
+    for step in jaxpr.eqns:
+        if step.primitive.name in ("conv_general_dilated", "dot_general"):
+            kernel, axes = step.invars[1].aval.shape, step.params["dimension_numbers"]
+            summed = axes[0][1] if step.primitive.name == "dot_general" else axes.rhs_spec[1:]
+            total += 2 * step.outvars[0].aval.size * math.prod(kernel[axis] for axis in summed)
+        # Of a choice by platform, the last branch is the plain one.
+        for inner in list(jaxprs_in_params(step.params))[-1:]:
+            total += step.params.get("length", 1) * _count(inner)
+    return total
+
+
+convolution_flop = forward_flop

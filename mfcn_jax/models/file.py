@@ -1,33 +1,72 @@
 """The model file: safetensors arrays, with one JSON object in the metadata."""
 
+import contextlib
 import dataclasses
 import json
-import os
+from collections.abc import Iterator
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from mfcn_jax.errors import InputError, check_format
 from mfcn_jax.evaluation.verdict import Verdict
+from mfcn_jax.models import encoders
 from mfcn_jax.models.network import MFCN
-from mfcn_jax.models.weights import named_variables
+from mfcn_jax.models.tensors import local_copy, open_tensors
+from mfcn_jax.models.weights import named_arrays, set_arrays
+from mfcn_jax.storage import paths
 from mfcn_jax.storage.output import sha256, write_bytes
 
 FORMAT = 1
 MODEL_FILE = "model.safetensors"
 SHIPPED = Path(__file__).with_name("shipped.safetensors")
+_SEEN = "seen."  # The prefix of the arrays that record the training images.
 
 
-def model_path(model: str | os.PathLike[str] | None) -> Path:
-    """The file for a model file, a run folder, or the shipped model: None or "shipped"."""
-    path = SHIPPED if model is None or model == "shipped" else Path(model)
-    if path.is_dir() and not (path := path / MODEL_FILE).exists():
-        raise InputError(f"{path.parent} has no {MODEL_FILE}; it is not a finished run")
-    if not path.exists():
-        raise InputError(f"the model {path} does not exist")
-    return path
+def _shipped() -> dict[str, Path]:
+    """The files inside the package, by their encoders."""
+    return {"compact": SHIPPED}
+
+
+def shipped_path(encoder: str) -> Path:
+    """The shipped weights of this encoder, which `start = "shipped"` means."""
+    if encoder not in _shipped():
+        raise InputError(
+            f"no weights ship for the encoder {encoder}, only for {', '.join(_shipped())}"
+        )
+    return _shipped()[encoder]
+
+
+def model_path(model: paths.PathLike | None) -> Path | str:
+    """The file for a model file, a run folder, or a shipped model. A URL stays a string.
+
+    None and "shipped" mean the default model. The name of a shipped model, such as "compact", wins
+    over a folder of that name, which is "./compact".
+    """
+    if model is None or model == "shipped":
+        return SHIPPED
+    if isinstance(model, str) and model in _shipped():
+        return _shipped()[model]
+    path = paths.checked(model)
+    with _explained(path):
+        if paths.is_dir(path):
+            folder, path = path, paths.join(path, MODEL_FILE)
+            if not paths.exists(path):
+                raise InputError(f"{folder} has no {MODEL_FILE}; it is not a finished run")
+        elif not paths.exists(path):
+            raise InputError(f"the model {path} does not exist")
+    return path if paths.is_url(path) else Path(path)
+
+
+def stored_encoder(model: paths.PathLike | None) -> str:
+    """The name of the encoder that a model was made with. Nothing is imported or built."""
+    path = model_path(model)
+    with _explained(path), open_tensors(str(path)) as file:
+        return _header(file, path)["encoder"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +79,7 @@ class Model:
         threshold, edge_threshold: the network's outputs that the maps show as 0.5.
         verdicts: the rule for each method, where one was fitted.
         path, sha256: of the file that it was loaded from.
-        seen: what it was trained on, as `datasets.identity` records it. None if that is unknown.
+        seen: what it was trained on, as `datasets.seen` records it. None if that is unknown.
     """
 
     network: MFCN = dataclasses.field(repr=False)
@@ -49,7 +88,7 @@ class Model:
     threshold: float = 0.5
     edge_threshold: float = 0.5
     verdicts: dict[str, Verdict] = dataclasses.field(default_factory=dict)
-    path: Path | None = None
+    path: Path | str | None = None
     sha256: str | None = None
     seen: dict[str, np.ndarray] | None = dataclasses.field(default=None, repr=False, compare=False)
 
@@ -57,13 +96,18 @@ class Model:
         """The rule that was fitted for this method, or else the plain one."""
         return self.verdicts.get(method, Verdict())
 
-    def save(self, path: Path, float16: bool = False) -> None:
-        """Write the file. `float16` halves it by rounding the convolution kernels."""
+    def save(self, path: paths.PathLike, float16: bool = False) -> None:
+        """Write the file. `float16` halves it, by rounding the kernels."""
+        write_bytes(paths.checked(path), self.to_bytes(float16))
+
+    def to_bytes(self, float16: bool = False) -> bytes:
+        """The content of the file."""
         network = self.network
         header = {
             "format": FORMAT,
             "encoder": network.encoder_name,
-            "edge": len(network.branches) == 2,
+            "lora": network.lora,
+            "edge": network.edge,
             "preprocessing": {
                 "mean": network.mean,
                 "std": network.std,
@@ -74,36 +118,104 @@ class Model:
             "verdicts": {name: dataclasses.asdict(rule) for name, rule in self.verdicts.items()},
             "seen": None if self.seen is None else sorted(self.seen),
         }
-        arrays = {
-            name: np.ascontiguousarray(
-                v[...], "f2" if float16 and name.endswith("kernel") else "f4"
-            )
-            for name, v in named_variables(network).items()
-        }
+        arrays = {}
+        for name, array in named_arrays(network).items():
+            dtype = array.dtype
+            if jnp.issubdtype(dtype, jnp.floating):
+                dtype = np.dtype("f2" if float16 and name.endswith("kernel") else "f4")
+            arrays[name] = np.asarray(array, dtype, order="C")
         for kind, hashes in (self.seen or {}).items():
-            arrays[f"seen.{kind}"] = np.ascontiguousarray(hashes, np.uint64)
-        write_bytes(path, save(arrays, {"mfcn": json.dumps(header)}))
+            arrays[_SEEN + kind] = np.ascontiguousarray(hashes, np.uint64)
+        return save(arrays, {"mfcn": json.dumps(header)})
 
     @classmethod
-    def load(cls, model: str | os.PathLike[str] | None = None) -> "Model":
+    def load(
+        cls, model: paths.PathLike | None = None, encoder: encoders.EncoderSpec | None = None
+    ) -> "Model":
+        """Open what `model_path` finds.
+
+        A file never chooses code to import. If it was made with an encoder of your own, give that
+        as `encoder`: the class, or its "package.module:Class".
+        """
         path = model_path(model)
-        try:
-            with safe_open(path, "numpy") as file:
-                header = json.loads(file.metadata()["mfcn"])
-                check_format(path, header["format"], FORMAT)
-                network = MFCN(header["encoder"], edge=header["edge"], seed=None)
-                for name, variable in named_variables(network).items():
-                    array = file.get_tensor(name).astype(np.float32, copy=False)
-                    if array.shape != variable.shape or not np.isfinite(array).all():
-                        raise InputError(f"{path} is damaged in the array {name}")
-                    variable.set_value(array)
-                kinds = header.get("seen")
-                seen = None if kinds is None else {k: file.get_tensor(f"seen.{k}") for k in kinds}
+        with _explained(path), local_copy(str(path)) as local, safe_open(local, "numpy") as file:
+            header = _header(file, path)
+            encoder = chosen_encoder(path, header["encoder"], encoder)
+            network = MFCN(encoder, edge=header["edge"], seed=None, lora=header.get("lora", 0))
+            _fill(network, file, path)
             preprocessing, thresholds = header["preprocessing"], header["thresholds"]
             network.mean, network.std = tuple(preprocessing["mean"]), tuple(preprocessing["std"])
-            verdicts = {name: Verdict(**rule) for name, rule in header["verdicts"].items()}
-            sides, mirror = tuple(preprocessing["sides"]), preprocessing.get("mirror", False)
-            surface, edge = thresholds["surface"], thresholds["edge"]
-            return cls(network, sides, mirror, surface, edge, verdicts, path, sha256(path), seen)
-        except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
-            raise InputError(f"{path} is damaged or is not an MFCN model file ({error})") from error
+            kinds = header.get("seen")
+            return cls(
+                network,
+                sides=tuple(preprocessing["sides"]),
+                mirror=preprocessing.get("mirror", False),
+                threshold=thresholds["surface"],
+                edge_threshold=thresholds["edge"],
+                verdicts={name: Verdict(**rule) for name, rule in header["verdicts"].items()},
+                path=path,
+                sha256=sha256(local),
+                seen=None if kinds is None else {k: file.get_tensor(_SEEN + k) for k in kinds},
+            )
+
+
+def chosen_encoder(
+    path: paths.PathLike, stored: str, given: encoders.EncoderSpec | None
+) -> encoders.EncoderSpec:
+    """The encoder to build for the file at `path`, which records the name `stored`.
+
+    It is a built-in one or the caller's, so that reading a file never imports anything.
+    """
+    if given is not None:
+        if not encoders.same_encoder(stored, name := encoders.name_of(given)):
+            raise InputError(f"{path} was made with the encoder {stored}, not {name}")
+        return given
+    if stored in encoders.BUILT_IN:
+        return stored
+    if ":" not in stored:
+        raise InputError(f"{path} has the encoder {stored!r}, which this mfcn-jax does not know")
+    raise InputError(
+        f"{path} was made with the encoder {stored}, and a file is never trusted to import code. "
+        "Name that class with --encoder package.module:Class, or with encoder= in Python"
+    )
+
+
+def _header(file: safe_open, path: paths.PathLike) -> dict:
+    header = json.loads(file.metadata()["mfcn"])
+    check_format(path, header["format"], FORMAT)
+    if not isinstance(header["encoder"], str):
+        raise TypeError("its encoder is not a name")
+    return header
+
+
+def _fill(network: MFCN, file: safe_open, path: paths.PathLike) -> None:
+    """Give the network the file's arrays, which must be exactly those that it has."""
+    own = network.encoder_name not in encoders.BUILT_IN
+    fault = f"does not fit {network.encoder_name} as that is now" if own else "is damaged"
+    arrays = named_arrays(network)
+    stored = {name for name in file.keys() if not name.startswith(_SEEN)}  # noqa: SIM118
+    if odd := stored ^ arrays.keys():
+        has = "has the extra" if min(odd) in stored else "lacks the"
+        raise InputError(f"{path} {fault}: it {has} array {min(odd)}")
+    learnt = named_arrays(network, (nnx.Param, nnx.BatchStat))
+    for name, empty in arrays.items():
+        array = file.get_tensor(name).astype(empty.dtype, copy=False)
+        if array.shape != empty.shape:
+            raise InputError(
+                f"{path} {fault}: the array {name} is {array.shape}, not {empty.shape}"
+            )
+        if name in learnt and not np.isfinite(array).all():
+            raise InputError(f"{path} is damaged in the array {name}")
+        # A user's code may rely on what only JAX's arrays can do.
+        arrays[name] = array if isinstance(empty, np.ndarray) else jnp.asarray(array)
+    set_arrays(network, arrays)
+
+
+@contextlib.contextmanager
+def _explained(path: paths.PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}") from error
+    except (SafetensorError, AttributeError, KeyError, TypeError, json.JSONDecodeError) as error:
+        raise InputError(f"{path} is damaged or is not an MFCN model file ({error})") from error

@@ -1,68 +1,68 @@
-"""The layers that the encoders and the branches are made of."""
+"""Small blocks of stock Flax layers, which the convolutional encoders are made of."""
 
-from typing import Any
+from typing import ClassVar, TypeVar
 
-import numpy as np
+import jax
 from flax import nnx
-from jax import Array
-from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, Float
 
-from mfcn_jax.kernels.convolution import convolve, prepare_for_cpu
-from mfcn_jax.kernels.normalization import EPSILON, batch_norm
+from mfcn_jax.models.initialization import constant, normal
 
-CONVOLVED = "convolved"  # The name of what rematerialisation keeps.
-_MOMENTUM = 0.1
-
-
-def random_kernel(
-    rng: np.random.Generator | None, shape: tuple[int, ...], gain: float
-) -> np.ndarray:
-    """Normal weights with variance gain / fan-in, or zeros without a generator.
-
-    They are drawn on the host, because JAX would compile once for every shape.
-    """
-    if rng is None:
-        return np.zeros(shape, np.float32)
-    return rng.standard_normal(shape, np.float32) * np.float32(np.sqrt(gain / np.prod(shape[:-1])))
+M = TypeVar("M", bound=nnx.Module)
+CONVOLVED = "product"
 
 
 class ConvNorm(nnx.Module):
-    """A convolution and its batch norm, which uses running statistics after `model.eval()`."""
+    """A zero-padded convolution and its batch norm, whose scale starts at `scale`."""
+
+    stored_names: ClassVar = {
+        "conv.kernel": "kernel",
+        "norm.scale": "scale",
+        "norm.bias": "offset",
+        "norm.mean": "mean",
+        "norm.var": "variance",
+    }
 
     def __init__(
-        self, inputs: int, outputs: int, taps: int, rng: np.random.Generator | None, stride: int = 1
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        stride: int = 1,
+        *,
+        scale: float = 1,
+        rngs: nnx.Rngs,
     ) -> None:
-        self.kernel: nnx.Param[Any] = nnx.Param(
-            random_kernel(rng, (taps, taps, inputs, outputs), 2)
+        self.conv = nnx.Conv(
+            inputs,
+            outputs,
+            (size, size),
+            stride,
+            padding=size // 2,
+            use_bias=False,
+            kernel_init=normal(2),
+            rngs=rngs,
         )
-        self.scale = nnx.Param(np.ones(outputs, np.float32))
-        self.offset: nnx.Param[Any] = nnx.Param(np.zeros(outputs, np.float32))
-        self.mean = nnx.BatchStat(np.zeros(outputs, np.float32))
-        self.variance = nnx.BatchStat(np.ones(outputs, np.float32))
-        self.stride = stride
-        self.use_running_average = False
-        self.folded = False
+        self.norm = nnx.BatchNorm(
+            outputs, momentum=0.9, scale_init=constant(scale), bias_init=constant(0), rngs=rngs
+        )
 
-    def __call__(self, x: Array) -> Array:
-        x = checkpoint_name(convolve(x, self.kernel.get_value(), self.stride), CONVOLVED)
-        if self.folded:
-            return x + self.offset[...].astype(x.dtype)
-        if self.use_running_average:
-            gain, offset = self._affine()
-            return (x * gain + offset).astype(x.dtype)
-        x, mean, variance = batch_norm(x, self.scale[...], self.offset[...])
-        for running, seen in (self.mean, mean), (self.variance, variance):
-            running.set_value(running[...] + _MOMENTUM * (seen - running[...]))
-        return x
+    def __call__(self, x: Float[Array, "n h w c"]) -> Float[Array, "n h2 w2 k"]:
+        return self.norm(self.conv(x))
 
-    def fold(self, for_cpu: bool) -> None:
-        """Move the batch norm into the kernel. After this the layer only serves inference."""
-        gain, offset = self._affine()
-        kernel = self.kernel[...] * gain
-        self.kernel = nnx.Param(prepare_for_cpu(kernel, self.stride) if for_cpu else kernel)
-        self.offset = nnx.Param(offset)
-        self.folded = True
 
-    def _affine(self) -> tuple[Array, Array]:
-        gain = self.scale[...] * (self.variance[...] + EPSILON) ** -0.5
-        return gain, self.offset[...] - self.mean[...] * gain
+class MaxPool(nnx.Module):
+    """Halves height and width by the maximum of `size` x `size` windows, as PyTorch pads them."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def __call__(self, x: Float[Array, "n h w c"]) -> Float[Array, "n h/2 w/2 c"]:
+        padding = (self.size - 1) // 2
+        return nnx.max_pool(x, (self.size, self.size), (2, 2), [(padding, padding)] * 2)
+
+
+def without_gradient(module: M) -> M:
+    """A view of `module` whose parameters get no gradient. Its statistics still update."""
+    graph, parameters, rest = nnx.split(module, nnx.Param, ...)
+    return nnx.merge(graph, jax.lax.stop_gradient(parameters), rest)

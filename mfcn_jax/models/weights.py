@@ -1,11 +1,122 @@
-"""A network's arrays by name, such as `encoder.fc6.kernel`."""
+"""A network's arrays by the names that files store them under, such as `encoder.fc6.kernel`.
 
-from typing import Any
+A name is the array's NNX path, joined by dots. A module can keep a name that differs from its
+attributes', by a class attribute `stored_names` that maps its own relative paths to stored ones.
+"""
 
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+import jax
+import numpy as np
 from flax import nnx
 
+M = TypeVar("M", bound=nnx.Module)
+AnyArray = jax.Array | np.ndarray
 
-def named_variables(module: nnx.Module) -> dict[str, Any]:
+
+def _dotted(path: tuple) -> str:
+    return ".".join(map(str, path))
+
+
+def _entries(module: nnx.Module, state: nnx.State) -> list[tuple[str, tuple, object]]:
+    """The stored name, the path and the value of each variable or bare array in `state`."""
+    renaming = {
+        path: names
+        for path, owner in nnx.iter_modules(module)
+        if (names := getattr(type(owner), "stored_names", None))
+    }
+
+    def stored_name(path: tuple) -> str:
+        name = ""
+        for depth in reversed(range(len(path))):
+            name = f"{path[depth]}.{name}"
+            for own, stored in renaming.get(path[:depth], {}).items():
+                if name.startswith(f"{own}."):
+                    name = stored + name.removeprefix(own)
+                    break
+        return name[:-1]
+
+    return [(stored_name(path), path, value) for path, value in nnx.to_flat_state(state)]
+
+
+def _leaves(name: str, value: object) -> dict[str, AnyArray]:
+    """A variable usually holds one array, but it may hold a tree of them."""
+    content = value.get_raw_value() if isinstance(value, nnx.Variable) else value
+    return {
+        _dotted((name, *(jax.tree_util.keystr((key,), simple=True) for key in keys))): leaf
+        for keys, leaf in jax.tree.leaves_with_path(content)
+    }
+
+
+def _key_type(leaf: object) -> object:
+    """The implementation of a random key, and None for any other array."""
+    is_key = isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jax.random.key_impl(leaf) if is_key else None  # type: ignore[arg-type]
+
+
+def _plain(leaf: AnyArray) -> AnyArray:
+    if _key_type(leaf) is not None:
+        return jax.random.key_data(leaf)
+    if isinstance(leaf, bool | int | float):
+        return np.asarray(leaf, jax.dtypes.canonicalize_dtype(type(leaf)))
+    return leaf
+
+
+def named_variables(module: nnx.Module) -> dict[str, nnx.Variable]:
     """The module's own variables: setting one changes the module."""
-    flat = nnx.to_flat_state(nnx.state(module))
-    return {".".join(map(str, path)): variable for path, variable in flat}
+    entries = _entries(module, nnx.state(module))
+    return {name: value for name, _, value in entries if isinstance(value, nnx.Variable)}
+
+
+def named_arrays(module: nnx.Module, only: nnx.filterlib.Filter = ...) -> dict[str, AnyArray]:
+    """Every array in the module, or those that an NNX filter selects. Random keys are uint32."""
+    chosen = nnx.filterlib.to_predicate(only)
+    return {
+        leaf_name: _plain(leaf)
+        for name, path, value in _entries(module, nnx.state(module))
+        if chosen(path, value)
+        for leaf_name, leaf in _leaves(name, value).items()
+    }
+
+
+class Skeleton(Generic[M]):
+    """A module without its arrays. It is hashable, so it can be a static argument of `jit`."""
+
+    def __init__(self, module: M) -> None:
+        self._graph, state = nnx.split(module)
+        entries = _entries(module, state)
+        self._paths = tuple(path for _, path, _ in entries)
+        self._tree = jax.tree.structure([value for *_, value in entries])
+        self._key_types = {
+            leaf_name: _key_type(leaf)
+            for name, _, value in entries
+            for leaf_name, leaf in _leaves(name, value).items()
+        }
+        self._hash = hash((self._graph, self._tree))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Skeleton) and (self is other or vars(self) == vars(other))
+
+    def build(self, arrays: Mapping[str, AnyArray]) -> M:
+        """A new module around all of `named_arrays`. This works under any JAX transformation."""
+        return nnx.merge(self._graph, self._state(arrays))
+
+    def _state(self, arrays: Mapping[str, AnyArray]) -> nnx.State:
+        leaves = [
+            arrays[name] if kind is None else jax.random.wrap_key_data(arrays[name], impl=kind)  # type: ignore[arg-type]
+            for name, kind in self._key_types.items()
+        ]
+        values = jax.tree.unflatten(self._tree, leaves)
+        return nnx.from_flat_state(zip(self._paths, values, strict=True))
+
+
+def set_arrays(module: nnx.Module, arrays: Mapping[str, AnyArray]) -> None:
+    """Replace some or all of the module's `named_arrays`, in place."""
+    current = named_arrays(module)
+    if strangers := arrays.keys() - current.keys():
+        raise KeyError(f"{type(module).__name__} has no array {min(strangers)}")
+    nnx.update(module, Skeleton(module)._state(current | dict(arrays)))

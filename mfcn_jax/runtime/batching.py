@@ -16,7 +16,7 @@ def on_each_device(function: Callable[..., Result], batch: object, *shared: obje
     on every device, and each would do the work of all.
     """
     mesh = jax.sharding.get_abstract_mesh()
-    images = len(jax.tree.leaves(batch)[0])
+    images = jax.tree.leaves(batch)[0].shape[0]
     if mesh.size > 1 and not mesh.manual_axes and images % mesh.size == 0:
         split = jax.P(mesh.axis_names)
         specs = (split, *[jax.P()] * len(shared))
@@ -25,14 +25,18 @@ def on_each_device(function: Callable[..., Result], batch: object, *shared: obje
 
 
 def for_each_image(function: Callable[[Batch], Result], batch: Batch) -> Result:
-    """Map `function` over the first axis: at once on an accelerator, one image at a time on CPU.
+    """Map `function` over the first axis: all images at once on a GPU, and elsewhere in turn.
 
-    On CPU, an image then stays in cache, and a branch that is not taken costs nothing.
+    In turn, a branch that is not taken costs nothing, and on CPU an image stays in cache. On a
+    GPU, every real branch would make the host wait.
     """
+
+    def in_turn(images: Batch) -> Result:
+        return jax.lax.map(function, images)
 
     def over(images: Batch) -> Result:
         return jax.lax.platform_dependent(
-            images, cpu=lambda own: jax.lax.map(function, own), default=jax.vmap(function)
+            images, cpu=in_turn, tpu=in_turn, default=jax.vmap(function)
         )
 
     return on_each_device(over, batch)
