@@ -4,12 +4,13 @@ import collections
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from mfcn_jax.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
+S = TypeVar("S")
 
 
 def cores() -> int:
@@ -17,12 +18,27 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def pixel_budget() -> int:
+    """How many pixels may be in flight: a large camera's photo on each core, and at least 128M."""
+    return max(128, 16 * cores()) * 10**6
+
+
 def attempt_each(
-    function: Callable[[T], R], items: Iterable[T], threads: int | None = None
+    function: Callable[[T], R],
+    items: Iterable[T],
+    threads: int | None = None,
+    pixels: Callable[[T], int] | None = None,
+    sizes_known: bool = False,
 ) -> Iterator[tuple[T, R | InputError]]:
     """Each item with its result, or the `InputError` that it raised, in order.
 
-    Only a few items run ahead of the consumer, which bounds memory.
+    Only two items for each thread run ahead of the consumer.
+
+    Args:
+        threads: by default one for each core.
+        pixels: an item's size. With it, the items that are running, waiting or with the consumer
+            stay within `pixel_budget()` together; a larger one runs alone.
+        sizes_known: `pixels` reads no file, so that no item need be taken early to measure it.
     """
 
     def attempt(item: T) -> tuple[T, R | InputError]:
@@ -31,14 +47,23 @@ def attempt_each(
         except InputError as error:
             return item, type(error)(str(error))  # Without the frames that hold its arrays.
 
-    threads = threads or min(cores(), 16)
+    threads, budget = threads or cores(), pixel_budget()
+    sized: Iterable[tuple[T, int | InputError]]
+    if pixels and not sizes_known:  # Reading a header may wait for a disk or a network.
+        sized = attempt_each(pixels, items, threads)
+    else:
+        sized = ((item, pixels(item) if pixels else 0) for item in items)
     pending: collections.deque[Future[tuple[T, R | InputError]]] = collections.deque()
+    sizes: collections.deque[int] = collections.deque()
     pool = ThreadPoolExecutor(threads)
     try:
-        for item in items:
-            pending.append(pool.submit(attempt, item))
-            if len(pending) >= 2 * threads:
+        for item, found in sized:
+            size = found if isinstance(found, int) else 0
+            while pending and (len(pending) >= 2 * threads or sum(sizes) + size > budget):
                 yield pending.popleft().result()
+                sizes.popleft()
+            pending.append(pool.submit(attempt, item))
+            sizes.append(size)
         while pending:
             yield pending.popleft().result()
     finally:
@@ -46,7 +71,7 @@ def attempt_each(
 
 
 def alongside(
-    stream: Callable[[Iterable[Any]], Iterator[R]], pairs: Iterable[tuple[T, Any]]
+    stream: Callable[[Iterable[S]], Iterator[R]], pairs: Iterable[tuple[T, S]]
 ) -> Iterator[tuple[T, R]]:
     """Send the second of each pair through `stream`, and give each result its first back.
 
@@ -54,7 +79,7 @@ def alongside(
     """
     waiting: collections.deque[T] = collections.deque()
 
-    def inputs() -> Iterator[Any]:
+    def inputs() -> Iterator[S]:
         for tag, item in pairs:
             waiting.append(tag)
             yield item

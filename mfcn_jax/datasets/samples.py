@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mfcn_jax.decoding.images import displayed_size, read_image
+from mfcn_jax.decoding.images import displayed_size, pixel_count, read_image
 from mfcn_jax.decoding.masks import WHITE, read_mask
+from mfcn_jax.decoding.photos import Photo, read_photo
+from mfcn_jax.decoding.sources import file_bytes, stamp
 from mfcn_jax.errors import InputError, Unreadable
 from mfcn_jax.terminal import notice
 
@@ -31,6 +33,26 @@ class Sample(NamedTuple):
     rule: str = WHITE
     group: str | None = None
     traits: Mapping[str, str] = {}
+
+    def image_bytes(self) -> bytes:
+        """The image's file, undecoded."""
+        return file_bytes(self.image)
+
+    def mask_bytes(self) -> bytes | None:
+        """The mask's file, undecoded, if there is one."""
+        return file_bytes(self.mask) if self.mask else None
+
+    def stamp(self) -> str:
+        """Text that changes when either file does. It costs a `stat` of each."""
+        return f"{stamp(self.image)}|{stamp(self.mask) if self.mask else ''}"
+
+    def pixel_count(self) -> int:
+        """The image's number of pixels, from its header. 0 if that cannot be read."""
+        return pixel_count(self.image)
+
+    def read_photo(self) -> Photo:
+        """The image as a localiser takes it."""
+        return read_photo(self.image)
 
     def check(self) -> None:
         """Raise `InputError` if the headers show that the files are unusable."""

@@ -1,55 +1,34 @@
-"""Finding and decoding images. Every image is read as it is displayed: upright, 8-bit RGB."""
+"""Reading and resizing images. Every image is read as it is displayed: upright, 8-bit RGB."""
 
-import contextlib
-import io
+import dataclasses
 import os
-import struct
-import warnings
-from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Protocol
 
 import numpy as np
-import pillow_heif
-from PIL import ExifTags, Image, UnidentifiedImageError
+from jaxtyping import Shaped, UInt8
+from PIL import Image
 
-from mfcn_jax.errors import InputError, Unreadable
+from mfcn_jax.decoding.formats import decode, displayed_size, explained, open_image
+from mfcn_jax.decoding.raster import Raster, check_size, upright
+from mfcn_jax.decoding.sources import FileLike, Path, file_bytes, name_of
+from mfcn_jax.errors import InputError
 
-Path = str | os.PathLike[str]
-ImageLike = Path | bytes | BinaryIO | Image.Image | np.ndarray
+__all__ = ["Path", "displayed_size", "open_image", "upright"]
 
+DECODER_VERSION = 2  # Rises whenever some file decodes to other pixels, so that caches are rebuilt.
 SUFFIXES = frozenset(
-    [
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".mpo",
-        ".png",
-        ".tif",
-        ".tiff",
-        ".bmp",
-        ".gif",
-        ".webp",
-        ".avif",
-        ".heic",
-        ".heif",
-        ".hif",
-        ".jp2",
-        ".ppm",
-        ".pgm",
-    ]
+    ".jpg .jpeg .jpe .jfif .mpo .png .apng .tif .tiff .bmp .gif .webp .avif .heic .heif .hif "  # noqa: SIM905
+    ".jp2 .j2k .ppm .pgm .pbm .pnm".split()
 )
-# Naming the decoders keeps a disguised EPS file away from Ghostscript.
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PPM")
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+
+
+class ArrayLike(Protocol):
+    """An array of NumPy, JAX, PyTorch or any library that NumPy can convert from."""
+
+    def __array__(self) -> np.ndarray: ...
+
+
+ImageLike = FileLike | Image.Image | ArrayLike
 
 
 def is_image_name(name: str) -> bool:
@@ -57,89 +36,103 @@ def is_image_name(name: str) -> bool:
     return not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES
 
 
-@contextlib.contextmanager
-def open_image(source: Path | bytes | BinaryIO) -> Iterator[Image.Image]:
-    """Open a file's header. Whatever goes wrong with it, then or later, is an `InputError`."""
-    if "HEIF" not in Image.OPEN:
-        pillow_heif.register_heif_opener()
-        # Pillow warns from half its limit, and refuses at the limit, which is ours too.
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
-    file = io.BytesIO(source) if isinstance(source, bytes) else source
-    with _explained(name), Image.open(file, formats=_FORMATS) as image:
-        yield image
+def is_file_like(source: object) -> bool:
+    kinds = str | os.PathLike | bytes | bytearray | memoryview
+    return isinstance(source, kinds) or hasattr(source, "read")
 
 
-@contextlib.contextmanager
-def _explained(name: str) -> Iterator[None]:
+def pixel_count(source: ImageLike) -> int:
+    """How many pixels decoding will give, from the header. 0 if that cannot be read."""
+    if isinstance(source, Image.Image):
+        return source.height * source.width
     try:
-        yield
+        size = displayed_size(source) if is_file_like(source) else getattr(source, "shape", ())  # type: ignore[arg-type]
     except InputError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise Unreadable(f"{name} is over the limit of 179 megapixels") from error
-    except FileNotFoundError as error:
-        raise InputError(f"{name} does not exist") from error
-    except UnidentifiedImageError as error:
-        raise Unreadable(f"{name} is empty, damaged or not an image") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise Unreadable(f"{name} cannot be read: {reason}") from error
+        return 0
+    return size[0] * size[1] if len(size) > 1 else 0
 
 
-def displayed_size(path: Path) -> tuple[int, int]:
-    """(height, width) as displayed, from the header alone."""
-    with open_image(path) as image:
-        # Pillow turns a TIFF itself, and would decode a PNG to look for late EXIF data.
-        tagged = image.format != "TIFF" and (image.format != "PNG" or "exif" in image.info)
-        turned = tagged and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return image.size if turned else (image.height, image.width)
+def as_array(source: object, kind: str = "an image") -> np.ndarray:
+    """The NumPy array of real numbers that an array of any library holds."""
+    if hasattr(source, "detach"):  # A PyTorch tensor, on any device. NumPy has no bfloat16.
+        tensor = source.detach().cpu()
+        source = tensor.float() if tensor.is_floating_point() else tensor
+    try:
+        array = np.asarray(source)
+    except Exception as error:  # Such as JAX's, for an array that is being traced.
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"{type(source).__name__} cannot be read as {kind}: {reason}") from error
+    if "float" in array.dtype.name and array.dtype.itemsize < 4:
+        array = array.astype(np.float32)
+    if array.dtype.kind not in "buif":
+        found = f"an array of {array.dtype}" if array.ndim else type(source).__name__
+        raise InputError(f"{found} cannot be read as {kind}")
+    return array
 
 
-def upright(image: Image.Image) -> Image.Image:
-    """The decoded image, turned as its EXIF orientation says."""
-    image.load()
-    # `ImageOps.exif_transpose` also rewrites the EXIF data, which fails if a tag is malformed.
-    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return image if turn is None else image.transpose(turn)
+def read_raster(source: ImageLike, at_least: int | None = None) -> tuple[Raster, bytes | None]:
+    """Any image as 8-bit samples with 1 to 4 channels, and its file's bytes if it has a file."""
+    name, content = name_of(source), None
+    if isinstance(source, Image.Image):
+        name = os.fsdecode(getattr(source, "filename", "")) or name
+        raster = _from_pillow(source, name)
+    elif is_file_like(source):
+        content = file_bytes(source)  # type: ignore[arg-type]
+        raster = decode(content, name, at_least)
+    else:
+        raster = _from_array(as_array(source))
+    if not raster.values.size:
+        raise InputError(f"{name} has no pixels")
+    return dataclasses.replace(raster, values=raster.levels(name), white=255), content
 
 
-def read_image(source: ImageLike) -> np.ndarray:
-    """A path, an open file, its bytes, a Pillow image or an array as uint8 RGB (H, W, 3).
+def _from_pillow(image: Image.Image, name: str) -> Raster:
+    check_size(name, image.height, image.width)
+    with explained(name, image.format or "image"):
+        file = getattr(image, "fp", None)
+        if file and getattr(image, "tile", None) and image.format == "TIFF" and image.tell() == 0:
+            return decode(file_bytes(file), name)  # Not yet decoded, so Pillow need not misread it.
+        raster = Raster.from_pillow(image)
+        return dataclasses.replace(raster, frame=image.tell(), frames=getattr(image, "n_frames", 1))
 
-    Of several frames the first is read. 16-bit values are scaled, floats are taken as 0..1, and
-    what is transparent is shown on white.
-    """
-    if isinstance(source, np.ndarray):
-        return _from_array(source)
-    if not isinstance(source, Image.Image):
-        with open_image(source) as image:
-            return read_image(image)
-    with _explained(os.fsdecode(getattr(source, "filename", "")) or "the image"):
-        image = upright(source)
-    if image.mode.startswith(("I", "F")):
-        values = np.asarray(image)
-        return _from_array(values if image.mode == "F" else values.clip(0, 65535).astype(np.uint16))
+
+def _from_array(array: np.ndarray) -> Raster:
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)):
+        first = array.ndim == 3 and array.shape[0] in (1, 3, 4)
+        hint = "; move the channels last" if first else ""
+        raise InputError(
+            f"an image has the shape (H, W) or (H, W, 1 to 4), not {array.shape}{hint}"
+        )
+    white = 1 if array.dtype.kind in "bf" else 65535 if array.dtype.name == "uint16" else 255
+    return Raster(np.atleast_3d(array), white)
+
+
+def on_white(levels: UInt8[np.ndarray, "h w c"]) -> UInt8[np.ndarray, "h w 3"]:
+    """Grey or RGB, with or without alpha, as RGB on a white page."""
+    if levels.shape[2] == 3:
+        return levels
+    image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return np.asarray(image.convert("RGB"))
 
 
-def _from_array(array: np.ndarray) -> np.ndarray:
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[..., 0]
-    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)):
-        raise InputError(f"an image has the shape (H, W) or (H, W, 1 to 4), not {array.shape}")
-    if array.dtype != np.uint8:
-        top = 65535 if array.dtype == np.uint16 else 255 if array.dtype.kind in "iu" else 1
-        if not (array.min() >= 0 and array.max() <= top):
-            found = f"{array.min()}..{array.max()}"
-            raise InputError(f"an image of {array.dtype} holds 0..{top}, not {found}")
-        array = np.rint(array * np.float32(255 / top)).astype(np.uint8)
-    return array if array.shape[2:] == (3,) else read_image(Image.fromarray(array))
+def read_image(source: ImageLike, at_least: int | None = None) -> UInt8[np.ndarray, "h w 3"]:
+    """A path, a URL, an open file, its bytes, a Pillow image or an array as uint8 RGB.
+
+    Of several frames the main one is read. 16-bit values are scaled, floats are taken as 0..1, and
+    what is transparent is shown on white.
+
+    Args:
+        at_least: lets a large JPEG be decoded faster at a half, a quarter or an eighth of its
+            size, as long as both sides keep this length.
+    """
+    return on_white(read_raster(source, at_least)[0].values)
 
 
-def resize(array: np.ndarray, height: int, width: int) -> np.ndarray:
+def resize(
+    array: Shaped[np.ndarray, "h w ..."], height: int, width: int
+) -> Shaped[np.ndarray, "height width ..."]:
     """Resample a uint8 image or a float32 map, with antialiasing."""
     if array.shape[:2] == (height, width):
         return array
@@ -147,13 +140,15 @@ def resize(array: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.asarray(Image.fromarray(array).resize((width, height), method, reducing_gap=3))
 
 
-def shrink(array: np.ndarray, side: int) -> np.ndarray:
+def shrink(array: Shaped[np.ndarray, "h w ..."], side: int) -> Shaped[np.ndarray, "_ _ ..."]:
     """`array`, reduced if its longer side is over `side`."""
     factor = min(1, side / max(array.shape[:2]))
     return resize(array, *(max(1, round(size * factor)) for size in array.shape[:2]))
 
 
-def mirror_pad(image: np.ndarray, height: int, width: int) -> np.ndarray:
+def mirror_pad(
+    image: Shaped[np.ndarray, "h w c"], height: int, width: int
+) -> Shaped[np.ndarray, "height width c"]:
     """(H, W, C) grown down and to the right, by a mirror image since that draws no false outline.
 
     Past one mirror image the last pixels repeat: a second one would look like a copy-move.
