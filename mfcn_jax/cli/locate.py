@@ -1,38 +1,73 @@
 """`mfcn locate`."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from mfcn_jax.cli import options
+from mfcn_jax.cli import localizing, options
 from mfcn_jax.cli.printing import show_photos
+from mfcn_jax.terminal import notice
+
+_MOST_NAMED = 10  # On the terminal, of each kind. The CSV names them all.
 
 
 def locate(
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Photos, or folders of them.")],
-    out: Annotated[Path, Option(metavar="DIR", help="Where maps, masks and the report go.")],
+    out: Annotated[str, options.path("DIR", "Where maps, masks and the report go.")],
     model: options.Model = None,
-    method: options.Method = "surface",
+    maps: Annotated[str | None, options.path("DIR", "Use a tool's saved maps instead.")] = None,
+    encoder: options.Encoder = None,
+    method: localizing.Method = None,
     threshold: Annotated[
         float | None,
         Option(help="Replaces the fitted surface threshold, and the calibration."),
     ] = None,
     edge_threshold: Annotated[float | None, Option(help="The same for the edge branch.")] = None,
+    precision: options.Precision = None,
     json: options.Json = False,
 ) -> None:
     """Find spliced regions in photos."""
+    from mfcn_jax.datasets.folders import find_images
     from mfcn_jax.inference.localizer import Localizer
+    from mfcn_jax.localizers.saved import open_maps
     from mfcn_jax.workflows import locate as workflow
 
-    localizer = Localizer.load(
-        model, method=method, threshold=threshold, edge_threshold=edge_threshold
-    )
+    if maps is None:
+        localizing.tune_for([model])
+        localizer = Localizer.load(
+            model,
+            encoder=encoder,
+            method=method,
+            threshold=threshold,
+            edge_threshold=edge_threshold,
+            precision=precision or "auto",
+        )
+    else:
+        localizing.refuse_beside_maps(
+            model=model,
+            encoder=encoder,
+            method=method,
+            threshold=threshold,
+            edge_threshold=edge_threshold,
+            precision=precision,
+        )
+        localizer = Localizer(open_maps(maps, find_images(paths)[0]))
     show_results(workflow.locate(paths, out, localizer), out, json)
 
 
-def show_results(results: dict[str, Any], out: Path, json: bool) -> None:
-    from mfcn_jax.report.locate_report import summary
+def show_results(results: dict, out: str, json: bool) -> None:
+    from mfcn_jax.report.locate_report import frame_checked, summary
     from mfcn_jax.report.page import REPORT
+    from mfcn_jax.storage.paths import join
 
-    show_photos(results, "score", json, [*summary(results), f"Report: {out / REPORT}"])
+    frames = [(image["path"], frame_checked(image)) for image in results["images"]]
+    for lines in (
+        [f"Checked only {frame}: {path}" for path, frame in frames if frame],
+        [f"Not checked: {entry['reason']}" for entry in results["not_checked"]],
+        [f"Not an image: {path}" for path in results["passed_over_files"]],
+    ):
+        for line in lines[:_MOST_NAMED]:
+            notice(line)
+        if len(lines) > _MOST_NAMED:
+            notice(f"The same goes for {len(lines) - _MOST_NAMED} more, which results.csv lists")
+    show_photos(results, "score", json, [*summary(results), f"Report: {join(out, REPORT)}"])

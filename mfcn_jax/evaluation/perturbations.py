@@ -3,11 +3,14 @@
 import dataclasses
 import io
 import zlib
+from collections.abc import Iterable
 
 import numpy as np
+from jaxtyping import UInt8
 from PIL import Image
 
 from mfcn_jax.decoding.images import read_image
+from mfcn_jax.decoding.photos import Photo
 from mfcn_jax.errors import InputError, unknown
 
 # The range and the unit of each kind.
@@ -28,6 +31,8 @@ class Perturbation:
     @classmethod
     def parse(cls, text: str) -> "Perturbation":
         """From `jpeg=70`, `blur=1.5` or `noise=20`."""
+        if not isinstance(text, str):
+            raise InputError(f"a perturbation is text such as 'jpeg=70', not {text!r}")
         kind, _, value = (part.strip() for part in text.partition("="))
         if kind not in _KINDS:
             raise unknown("perturbation", kind, _KINDS)
@@ -44,8 +49,8 @@ class Perturbation:
     def __str__(self) -> str:
         return _KINDS[self.kind][2].format(self.amount)
 
-    def __call__(self, image: np.ndarray) -> np.ndarray:
-        """uint8 (H, W, 3) to the same. An image always gets the same noise."""
+    def __call__(self, image: UInt8[np.ndarray, "h w 3"]) -> UInt8[np.ndarray, "h w 3"]:
+        """An image always gets the same noise."""
         if self.kind == "jpeg":
             return read_image(encode_jpeg(image, int(self.amount)))
         if self.kind == "blur":
@@ -61,8 +66,19 @@ class Perturbation:
         return np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8)
 
 
-def encode_jpeg(image: np.ndarray, quality: int) -> bytes:
-    """The JPEG file, with 4:2:0 chroma, that Pillow writes for uint8 (H, W, 3)."""
+def perturbed(photo: Photo, perturbations: Iterable[Perturbation]) -> Photo:
+    """The photo after each in turn. JPEG gives it a new file, and the others leave it none."""
+    for perturbation in perturbations:
+        if perturbation.kind == "jpeg":
+            content = encode_jpeg(photo.pixels, int(perturbation.amount))
+            photo = photo.with_pixels(read_image(content), content)
+        else:
+            photo = photo.with_pixels(perturbation(photo.pixels))
+    return photo
+
+
+def encode_jpeg(image: UInt8[np.ndarray, "h w 3"], quality: int) -> bytes:
+    """The JPEG file, with 4:2:0 chroma, that Pillow writes for an image."""
     if max(image.shape) > 65500:
         raise InputError("JPEG holds no image with a side over 65,500 pixels")
     file = io.BytesIO()

@@ -2,16 +2,38 @@
 
 import collections
 import dataclasses
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from mfcn_jax.datasets.samples import Excluded, Sample
 from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation import scores
-from mfcn_jax.evaluation.counting import Counted
 from mfcn_jax.evaluation.verdict import Verdict
+
+
+class Counts(NamedTuple):
+    """All that scoring needs of one image's map.
+
+    Attributes:
+        levels: its `count_levels`.
+        raw_score, score: of the whole image, before and after calibration.
+        binary: whether the map held the whole numbers 0 and 1, and was read as 0 and 255.
+        has_own_score: whether the localiser gave the score, and not its map.
+        frames: how many pictures the image's file holds.
+        digest: the image's `pixel_digest`, if it was asked for.
+    """
+
+    levels: Int[np.ndarray, "2 256"]
+    raw_score: float
+    score: float
+    binary: bool = False
+    has_own_score: bool = False
+    frames: int = 1
+    digest: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,41 +44,63 @@ class Evaluation:
 
     Attributes:
         samples: the images that were scored.
-        counts: (images, 2, 256), from which every score follows.
+        counts: from which every pixel score follows.
+        raw_scores: of whole images, before calibration. By default, the peaks of `counts`.
+        image_scores: the same after calibration. By default, what `verdict` makes of the raw ones.
     """
 
     samples: list[Sample] = dataclasses.field(repr=False)
-    counts: np.ndarray = dataclasses.field(repr=False)
+    counts: Int[np.ndarray, "images 2 256"] = dataclasses.field(repr=False)
     excluded: list[Excluded] = dataclasses.field(repr=False)
     verdict: Verdict = dataclasses.field(default_factory=Verdict, repr=False)
-    protocol: dict[str, Any] = dataclasses.field(default_factory=dict)
+    protocol: dict = dataclasses.field(default_factory=dict)
+    raw_scores: Float[np.ndarray, " images"] | None = dataclasses.field(default=None, repr=False)
+    image_scores: Float[np.ndarray, " images"] | None = dataclasses.field(default=None, repr=False)
 
     @classmethod
-    def collect(cls, counted: Counted) -> "Evaluation":
-        samples, counts, excluded = [], [], []
+    def collect(
+        cls, counted: Iterable[tuple[Sample, Counts | InputError]], verdict: Verdict
+    ) -> "Evaluation":
+        samples, found, excluded = [], [], []
         for sample, result in counted:
             if isinstance(result, InputError):
                 excluded.append(Excluded.of(sample.image, result))
             else:
                 samples.append(sample)
-                counts.append(result.astype(np.int32))
-        return cls(samples, np.array(counts, np.int32).reshape(-1, 2, 256), excluded)
+                found.append(result._replace(levels=result.levels.astype(np.int32)))
+        # Among maps with shades of grey, one of 0 and 1 is no mask: it is nearly black.
+        if any(own.levels[:, 2:255].any() for own in found):
+            found = [_as_dark(own, verdict) if own.binary else own for own in found]
+        counts = np.array([own.levels for own in found], np.int32).reshape(-1, 2, 256)
+        raw, final = np.array([(own.raw_score, own.score) for own in found]).reshape(-1, 2).T
+        return cls(samples, counts, excluded, verdict, {}, raw, final)
 
     def only(self, images: set[str]) -> "Evaluation":
         """The same, on these images alone."""
         kept = [i for i, sample in enumerate(self.samples) if sample.image in images]
-        samples = [self.samples[i] for i in kept]
-        return dataclasses.replace(self, samples=samples, counts=self.counts[kept])
+        return dataclasses.replace(
+            self,
+            samples=[self.samples[i] for i in kept],
+            counts=self.counts[kept],
+            raw_scores=self.raw[kept],
+            image_scores=self.per_image["score"][kept],
+        )
+
+    @property
+    def raw(self) -> Float[np.ndarray, " images"]:
+        """What a verdict is fitted on."""
+        return scores.peak(self.counts) if self.raw_scores is None else self.raw_scores
 
     @cached_property
-    def labels(self) -> np.ndarray:
+    def labels(self) -> Bool[np.ndarray, " images"]:
         """Whether each image is tampered."""
         return np.array([sample.tampered for sample in self.samples], bool)
 
     @cached_property
     def per_image(self) -> dict[str, np.ndarray]:
         """Each pixel score of each image, NaN where it has none, and the image's `score`."""
-        return _in_chunks(self.counts) | {"score": self.verdict.score(scores.peak(self.counts))}
+        score = self.verdict.score(self.raw) if self.image_scores is None else self.image_scores
+        return _in_chunks(self.counts) | {"score": score}
 
     @property
     def tampered(self) -> int:
@@ -98,14 +142,24 @@ class Evaluation:
             for trait, values in members.items()
         }
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict:
         """What `mfcn evaluate --json` prints."""
         names = ("tampered", "authentic", "pixel", "floor", "image", "groups", "protocol")
         excluded = [entry._asdict() for entry in self.excluded]
         return {name: getattr(self, name) for name in names} | {"excluded": excluded}
 
-    def _means(self, index: Any) -> dict[str, float | None]:
+    def _means(self, index: np.ndarray | list[int]) -> dict[str, float | None]:
         return {name: scores.mean(self.per_image[name][index]) for name in scores.PIXEL_SCORES}
+
+
+def _as_dark(own: Counts, verdict: Verdict) -> Counts:
+    """The counts of a map that was read as a mask, with its level 255 back at 1."""
+    levels = own.levels.copy()
+    levels[:, [1, 255]] = levels[:, [255, 1]]
+    if own.has_own_score:
+        return own._replace(levels=levels)
+    raw = own.raw_score / 255
+    return Counts(levels, raw, float(verdict.score(np.array(raw))))
 
 
 def _in_chunks(counts: np.ndarray) -> dict[str, np.ndarray]:

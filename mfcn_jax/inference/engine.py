@@ -1,105 +1,172 @@
-"""Running a network over a stream of images, on every device of this host."""
+"""Running a network over the tiles of a stream of images, on every device of this process."""
 
 import collections
 import functools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
+from jaxtyping import Float32, UInt8
 
-from mfcn_jax.decoding.images import pyramid, resize
-from mfcn_jax.inference.tiling import Tile, cut
+from mfcn_jax.inference.tiling import Tile, TiledImage, Tiling
 from mfcn_jax.models.network import MFCN
-from mfcn_jax.runtime.devices import device_mesh, jit, split_over
+from mfcn_jax.models.tuning import for_inference
+from mfcn_jax.models.weights import Skeleton, named_arrays
+from mfcn_jax.runtime.devices import device_mesh, jit
+from mfcn_jax.runtime.settings import standard_jax
 
 _ACCELERATOR_TILES = 8  # For each device. On CPU one tile at a time is fastest: it stays in cache.
+_FULL_ENOUGH = 0.75  # The share of a batch that must be real tiles.
+_WAITING_BATCHES = 8  # How many batches' worth of tiles may wait for others of their shape.
+
+Queued = tuple[TiledImage, Tile]
+
+
+def _forward(
+    skeleton: Skeleton,
+    dtype: str,
+    arrays: dict[str, jax.Array],
+    images: UInt8[jax.Array, "n h w 3"],
+) -> Float32[jax.Array, "n branches h w"]:
+    return skeleton.build(arrays)(images, dtype)
 
 
 @functools.cache
-def _compiled_forward() -> Any:
-    def forward(
-        structure: Any, dtype: str, arrays: list[jax.Array], images: jax.Array
-    ) -> jax.Array:
-        graph, tree = structure
-        return nnx.merge(graph, jax.tree.unflatten(tree, arrays))(images, dtype)
-
-    return jit(forward, static_argnums=(0, 1))
+def _program(platform: str) -> jax.stages.Wrapped:
+    compile_ = jit if platform == "cpu" else jax.jit
+    return compile_(_forward, static_argnums=(0, 1))
 
 
-def default_dtype() -> str:
+def default_dtype(platform: str | None = None) -> str:
     """What the encoder computes in: bfloat16 on accelerators, float32 on CPU."""
-    return "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return "float32" if (platform or jax.default_backend()) == "cpu" else "bfloat16"
+
+
+def _tuned(network: MFCN, dtype: str | None, platform: str) -> tuple[Skeleton, str, dict]:
+    name = jnp.dtype(dtype or default_dtype(platform)).name
+    tuned = for_inference(network, name, platform == "cpu")
+    return Skeleton(tuned), name, named_arrays(tuned)
+
+
+def lower_forward(
+    network: MFCN, dtype: str | None, devices: Sequence[jax.Device], shape: tuple[int, ...]
+) -> jax.stages.Lowered:
+    """`Engine.forward` for a batch of this (N, H, W, 3), on devices that need not exist."""
+    mesh, platform = device_mesh(devices), devices[0].platform
+    whole, split = jax.NamedSharding(mesh, jax.P()), jax.NamedSharding(mesh, jax.P("batch"))
+    with standard_jax():
+        skeleton, dtype, arrays = _tuned(network, dtype, platform)
+        arrays = {
+            n: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=whole) for n, a in arrays.items()
+        }
+        images = jax.ShapeDtypeStruct(shape, np.uint8, sharding=split)
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            return _program(platform).lower(skeleton, dtype, arrays, images)
 
 
 class Engine:
-    """A network with its batch norm folded and its weights on the devices."""
+    """A network that is tuned for inference, with its weights on the devices.
 
-    def __init__(self, network: MFCN, dtype: str | None = None, devices: int | None = None) -> None:
-        on_cpu = jax.default_backend() == "cpu"
-        self.mesh = device_mesh(jax.local_devices()[:devices])
+    Args:
+        devices: which, or how many of this process's. By default all.
+
+    Attributes:
+        batch_sizes: a full batch, one tile for each device, and one tile: each size that differs is
+            a program to compile, and the small ones spare a single photo from padding.
+    """
+
+    def __init__(
+        self,
+        network: MFCN,
+        dtype: str | None = None,
+        devices: int | Sequence[jax.Device] | None = None,
+    ) -> None:
+        with standard_jax():
+            own = devices if isinstance(devices, Sequence) else jax.local_devices()[:devices]
+            self.mesh, self._alone = device_mesh(own), device_mesh(own[:1])
+            self._platform = own[0].platform
+            self._skeleton, self.dtype, arrays = _tuned(network, dtype, self._platform)
+            self._arrays = {}
+            for mesh in dict.fromkeys([self.mesh, self._alone]):
+                with jax.set_mesh(mesh):
+                    arrays = jax.device_put(arrays, jax.NamedSharding(mesh, jax.P()))
+                self._arrays[mesh] = jax.block_until_ready(arrays)
         self.branches = len(network.branches)
-        self.batch_size = self.mesh.size * (1 if on_cpu else _ACCELERATOR_TILES)
-        self._dtype = jnp.dtype(dtype or default_dtype()).name
-        folded = nnx.clone(network)
-        folded.fold(for_cpu=on_cpu and self._dtype == "float32")
-        graph, state = nnx.split(folded)
-        arrays, tree = jax.tree.flatten(state)
-        self._structure = graph, tree
-        self._arrays = jax.block_until_ready(
-            jax.device_put(arrays, jax.NamedSharding(self.mesh, jax.P()))
-        )
+        self.tiling = Tiling.for_multiple(network.multiple)
+        full = len(own) * (1 if self._platform == "cpu" else _ACCELERATOR_TILES)
+        self.batch_sizes = sorted({full, len(own), 1}, reverse=True)
 
-    def forward(self, images: np.ndarray) -> jax.Array:
-        """uint8 (N, H, W, 3) to logits (N, branches, H, W). The devices must divide N."""
-        with jax.set_mesh(self.mesh):
-            batch = split_over(self.mesh, images)
-            return _compiled_forward()(self._structure, self._dtype, self._arrays, batch)
+    def forward(
+        self, images: UInt8[np.ndarray | jax.Array, "n h w 3"]
+    ) -> Float32[jax.Array, "n branches h w"]:
+        """Logits for one image, or for a number of them that the devices divide."""
+        mesh = self._alone if len(images) == 1 else self.mesh
+        with standard_jax(), jax.set_mesh(mesh):
+            batch = jax.device_put(images, jax.NamedSharding(mesh, jax.P("batch")))
+            if self._platform == "cpu":
+                # With its input still being copied, the program would run on another thread, and
+                # not in the memory that `tune_process` keeps.
+                batch.block_until_ready()
+            return _program(self._platform)(self._skeleton, self.dtype, self._arrays[mesh], batch)
 
-    def run(
-        self, images: Iterable[np.ndarray], sides: tuple[int, ...], mirror: bool = False
-    ) -> Iterator[tuple[tuple[int, ...], list[np.ndarray]]]:
-        """For each image, in order: its size, and logits (branches, h, w) at each of its scales.
-
-        With `mirror`, those of the coarsest scale are the mean with its mirror image's.
-        """
-        results, tiles = [], []
+    def run(self, images: Iterable[TiledImage]) -> Iterator[TiledImage]:
+        """Each image in turn, once all of its tiles have their answers."""
+        batcher, full = _Batcher(self), self.batch_sizes[0]
+        waiting: collections.deque[TiledImage] = collections.deque()
         for image in images:
-            *coarser, finest = pyramid(image.shape[:2], sides)
-            reduced = resize(image, *finest)
-            scales = [*(resize(reduced, *size) for size in coarser), reduced]
-            logits = [np.zeros((self.branches, *s.shape[:2]), np.float32) for s in scales]
-            results.append((image.shape[:2], logits))
-            views = [(scale, own, 1.0) for scale, own in zip(scales, logits, strict=True)]
-            if mirror:
-                views[:1] = [(scales[0][:, ::s], logits[0][..., ::s], 0.5) for s in (1, -1)]
-            tiles += [tile for view in views for tile in cut(*view)]
-            if len(tiles) > 4 * (self.batch_size - 1):  # Enough to fill most batches.
-                self._run_tiles(tiles)
-                yield from results
-                results, tiles = [], []
-        self._run_tiles(tiles)
-        yield from results
+            waiting.append(image)
+            batcher.add(image)
+            # Counting the tiles behind the oldest image bounds memory, whatever shapes come.
+            while waiting and (
+                not waiting[0].unanswered
+                or sum(len(other.tiles) for other in waiting) > _WAITING_BATCHES * (full - 1)
+            ):
+                yield batcher.complete(waiting.popleft())
+        while waiting:
+            yield batcher.complete(waiting.popleft())
 
-    def _run_tiles(self, tiles: list[Tile]) -> None:
-        by_shape = collections.defaultdict(list)
-        for tile in tiles:
-            by_shape[tile.shape].append(tile)
-        running: collections.deque[tuple[list[Tile], jax.Array]] = collections.deque()
 
-        def finish(keep: int) -> None:
-            while len(running) > keep:
-                batch, logits = running.popleft()
-                for tile, answer in zip(batch, np.asarray(logits), strict=False):
-                    tile.add(answer)
+class _Batcher:
+    """Queues of tiles by shape, and the batches that are on the devices."""
 
-        for shape, alike in by_shape.items():
-            for start in range(0, len(alike), self.batch_size):
-                batch = alike[start : start + self.batch_size]
-                pixels = np.zeros((self.batch_size, *shape, 3), np.uint8)
-                pixels[: len(batch)] = [tile.pixels() for tile in batch]
-                running.append((batch, self.forward(pixels)))
-                finish(keep=1)  # The host blends one batch while the devices run the next.
-        finish(keep=0)
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._queues: dict[tuple[int, ...], list[Queued]] = collections.defaultdict(list)
+        self._running: collections.deque[tuple[list[Queued], jax.Array]] = collections.deque()
+
+    def add(self, image: TiledImage) -> None:
+        """Queue the image's tiles, and start each batch that is full."""
+        full = self._engine.batch_sizes[0]
+        for tile in image.tiles:
+            queue = self._queues[tile.pixels.shape]
+            queue.append((image, tile))
+            if len(queue) == full:
+                self._start(queue, full)
+
+    def complete(self, image: TiledImage) -> TiledImage:
+        """Run what is left of the oldest image, in batches that are not mostly padding."""
+        for queue in self._queues.values():
+            while queue and queue[0][0] is image:
+                sizes = self._engine.batch_sizes
+                self._start(queue, next(n for n in sizes if len(queue) >= _FULL_ENOUGH * n))
+        while image.unanswered:
+            self._collect()
+        return image
+
+    def _start(self, queue: list[Queued], size: int) -> None:
+        batch, queue[:] = queue[:size], queue[size:]
+        tiles = [tile.pixels for _, tile in batch]
+        logits = self._engine.forward(np.stack(tiles + tiles[:1] * (size - len(tiles))))
+        with standard_jax():
+            logits.copy_to_host_async()
+        self._running.append((batch, logits))
+        if len(self._running) > 2:  # The devices always have the next batch while one is read.
+            self._collect()
+
+    def _collect(self) -> None:
+        batch, logits = self._running.popleft()
+        with standard_jax():
+            answers = np.asarray(logits)
+        for (image, tile), answer in zip(batch, answers, strict=False):
+            image.receive(tile, answer)

@@ -1,13 +1,18 @@
 """The paper's edge-enhanced inference, for every threshold at once."""
 
 import numpy as np
+from jaxtyping import Shaped
+
+SURFACE, ENHANCED = METHODS = ("surface", "edge-enhanced")
 
 
-def enhance(surface: np.ndarray, edge: np.ndarray) -> np.ndarray:
+def enhance(
+    surface: Shaped[np.ndarray, "h w"], edge: Shaped[np.ndarray, "h w"]
+) -> Shaped[np.ndarray, "h w"]:
     """The map whose cut at any t is `(surface >= t) & fill_holes(edge >= t)`.
 
     Filling the holes at every level is the greyscale reconstruction by erosion. A region that
-    touches the frame has an open contour, so the surface closes it along the frame.
+    touches the image's side has an open contour, so the surface closes it along that side.
     """
     from skimage.morphology import reconstruction
 

@@ -1,166 +1,196 @@
-"""`Localizer`: from a photo to where it was spliced."""
+"""`Localizer`: from a photo to where it was spliced, by any method.
+
+JAX is imported only when the method is a network.
+"""
 
 import copy
-import dataclasses
-import math
 import os
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mfcn_jax.decoding.images import ImageLike, read_image, resize, shrink
-from mfcn_jax.decoding.masks import to_levels
-from mfcn_jax.errors import InputError, unknown
-from mfcn_jax.evaluation.scores import SPLICED, count_levels, peak
-from mfcn_jax.evaluation.verdict import CLEAR, FLAGGED, Verdict
-from mfcn_jax.inference.engine import Engine
-from mfcn_jax.inference.enhancement import enhance
-from mfcn_jax.models.file import Model
-from mfcn_jax.runtime.process import tune_process
+from mfcn_jax.datasets.opening import open_dataset
+from mfcn_jax.datasets.samples import Dataset, Sample, report_exclusions
+from mfcn_jax.decoding.images import ImageLike
+from mfcn_jax.decoding.photos import Photo, each_image, read_photo
+from mfcn_jax.errors import InputError
+from mfcn_jax.evaluation.perturbations import Perturbation
+from mfcn_jax.evaluation.results import Counts, Evaluation
+from mfcn_jax.evaluation.verdict import FEWEST, Verdict
+from mfcn_jax.inference.enhancement import ENHANCED, SURFACE
+from mfcn_jax.inference.loading import open_model
+from mfcn_jax.localizers.counting import count_each
+from mfcn_jax.localizers.found import Found
+from mfcn_jax.localizers.interface import Prediction, Predictor, Source
+from mfcn_jax.localizers.named import as_predictor
+from mfcn_jax.localizers.pipeline import check_each, check_one
+from mfcn_jax.localizers.snapshot import Snapshot, path_of
 
-SURFACE, ENHANCED = METHODS = ("surface", "edge-enhanced")
-_FILL_SIDE = 2048  # Hole filling needs about 100 bytes a pixel.
+if TYPE_CHECKING:
+    from mfcn_jax.inference.network import NetworkPredictor
+    from mfcn_jax.models.file import Model
 
-
-class Found:
-    """What was found in one image. Maps are (H, W) as displayed, each computed on first use."""
-
-    def __init__(
-        self, size: tuple[int, ...], logits: list[np.ndarray], model: Model, method: str
-    ) -> None:
-        self._size, self._logits, self._model, self._method = size, logits, model, method
-        self._rule = model.verdict(method)
-
-    def _branch(self, index: int, threshold: float) -> np.ndarray:
-        """The mean over scales, at the finest of them, shifted so that `threshold` becomes 0.5."""
-        size = self._logits[-1].shape[1:]
-        logit = np.mean([resize(scale[index], *size) for scale in self._logits], 0)
-        return 0.5 + 0.5 * np.tanh((logit - math.log(threshold / (1 - threshold))) / 2)
-
-    @cached_property
-    def surface(self) -> np.ndarray:
-        """float32 0..1: that a pixel is spliced."""
-        if self._method == SURFACE:
-            return self.probability
-        return resize(self._branch(0, self._model.threshold), *self._size)
-
-    @cached_property
-    def edge(self) -> np.ndarray | None:
-        """float32 0..1: that a pixel is on a spliced region's outline. None from an SFCN."""
-        if len(self._logits[0]) < 2:
-            return None
-        return resize(self._branch(1, self._model.edge_threshold), *self._size)
-
-    @cached_property
-    def _analysed(self) -> np.ndarray:
-        """The map of the localizer's method, at the size at which it was computed."""
-        if self._method == SURFACE:
-            return self._branch(0, self._model.threshold)
-        thresholds = self._model.threshold, self._model.edge_threshold
-        surface, edge = (shrink(self._branch(*pair), _FILL_SIDE) for pair in enumerate(thresholds))
-        return enhance(surface, edge)
-
-    @cached_property
-    def probability(self) -> np.ndarray:
-        """float32 0..1: the map of the localizer's method."""
-        return resize(self._analysed, *self._size)
-
-    @cached_property
-    def levels(self) -> np.ndarray:
-        """uint8: `probability` as it is saved and scored."""
-        height, width = self._size
-        wide = resize(self._analysed, len(self._analysed), width)
-        levels = np.empty(self._size, np.uint8)
-        # In strips, a large photo's map never stands whole in floats.
-        for left in range(0, width, 256):
-            strip = wide[:, left : left + 256]
-            levels[:, left : left + 256] = to_levels(resize(strip, height, strip.shape[1]))
-        return levels
-
-    @property
-    def mask(self) -> np.ndarray:
-        """bool: the pixels that are called spliced."""
-        return self.levels >= SPLICED
-
-    @cached_property
-    def score(self) -> float:
-        """0..1: how suspect the whole image is."""
-        return float(self._rule.score(peak(count_levels(self.levels))))
-
-    @property
-    def verdict(self) -> str:
-        """Either "possible splice" or "nothing found"."""
-        return FLAGGED if self.score >= self._rule.threshold else CLEAR
+Function = Callable[[np.ndarray], Prediction | ArrayLike]
+PRECISIONS = ("auto", "float32", "bfloat16")
 
 
 class Localizer:
-    """Call it with a path, a Pillow image or an array, to get what is `Found` there."""
+    """Call it with a path, bytes, a Pillow image or an array, to get what is `Found` there.
 
-    def __init__(self, model: Model, method: str = SURFACE) -> None:
-        self._engine = Engine(model.network)
-        self._configure(model, method)
+    Args:
+        model: a `Model`, a `Predictor`, or a function from uint8 RGB (H, W, 3) to a map (H, W).
+        method: for a network, "surface" (the default) or "edge-enhanced".
+        precision: what a network's encoder computes in. "auto" is bfloat16 on accelerators.
+
+    Attributes:
+        predictor: what computes the maps.
+        verdict: the rule behind `Found.score` and `Found.verdict`.
+    """
+
+    def __init__(
+        self,
+        model: "Model | Predictor | Function",
+        method: str | None = None,
+        *,
+        precision: str = "auto",
+    ) -> None:
+        if precision not in PRECISIONS:
+            raise InputError(f"the precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
+        if isinstance(model, str | os.PathLike):
+            raise InputError("a model's name or path goes to Localizer.load")
+        if _is_a(model, "mfcn_jax.models.network", "MFCN"):
+            raise InputError("a network needs its thresholds: give Localizer(Model(network))")
+        if _is_a(model, "mfcn_jax.models.file", "Model"):
+            from mfcn_jax.inference.network import NetworkPredictor
+
+            dtype = None if precision == "auto" else precision
+            self.predictor: Predictor = NetworkPredictor(model, method or SURFACE, dtype)  # type: ignore[arg-type]
+        else:
+            self.predictor = as_predictor(model)
+            if method is not None or precision != "auto":
+                self._network("a method" if method else "a precision")
+        self.verdict: Verdict = self.predictor.verdict
 
     @classmethod
     def load(
         cls,
         model: str | os.PathLike[str] | None = None,
         *,
-        method: str = SURFACE,
+        encoder: str | type | None = None,
+        method: str | None = None,
         threshold: float | None = None,
         edge_threshold: float | None = None,
+        precision: str = "auto",
     ) -> "Localizer":
-        """Open a model file or a run folder, or by default the shipped model.
+        """Open a localiser, by default the shipped model.
 
         Args:
-            method: "surface" or "edge-enhanced".
+            model: a built-in name, a model file, a run folder, `RUN/checkpoints/STEP`, a DWT-DRLBP
+                model file, or a function or `Predictor` of your own as `package.module:name`.
+            encoder: the class, or `package.module:Class`, for a model with an encoder of your own.
             threshold, edge_threshold: the network's outputs that the maps show as 0.5, in place
                 of those fitted on validation data. The verdict's error rates then no longer hold.
         """
-        tune_process()
-        localizer = cls(Model.load(model), method)
+        if edge_threshold is not None and method != ENHANCED:
+            raise InputError(f"an edge threshold has no effect unless the method is {ENHANCED}")
+        localizer = cls(open_model(model, encoder), method, precision=precision)
         given = {"threshold": threshold, "edge_threshold": edge_threshold}
         if changes := {name: value for name, value in given.items() if value is not None}:
-            if edge_threshold is not None and method == SURFACE:
-                raise InputError(f"an edge threshold has no effect unless the method is {ENHANCED}")
-            return localizer.changed(method, verdicts={}, **changes)
+            return localizer.changed(
+                localizer._network("a threshold").method, verdicts={}, **changes
+            )
         return localizer
+
+    def __call__(self, image: ImageLike | Photo) -> Found:
+        """Raises `NotApplicable` if the method does not apply to this photo."""
+        source = Source(lambda: read_photo(image), path_of(image))
+        return check_one(self.predictor, self.verdict, source)
+
+    def each(self, images: Iterable[ImageLike | Photo]) -> Iterator[Found]:
+        """The same for many images, in order, on all cores and devices. It reads a few ahead."""
+        return self._each(each_image(images))
+
+    def _each(self, images: Iterable[ImageLike | Photo]) -> Iterator[Found]:
+        def finish(_: Snapshot, __: None, found: Found) -> Found:
+            found.raw_score  # noqa: B018 (computes the map while on a worker thread)
+            return found
+
+        results = check_each(
+            self.predictor,
+            self.verdict,
+            map(Snapshot, images),
+            Snapshot.read,
+            finish,
+            Snapshot.size,
+            True,
+        )
+        for _, found in results:
+            if isinstance(found, InputError):
+                raise found
+            yield found
+
+    def count(
+        self,
+        samples: Sequence[Sample],
+        perturbations: Sequence[Perturbation] = (),
+        digests: bool = False,
+    ) -> Iterator[tuple[Sample, Counts | InputError]]:
+        """Each sample in turn, with the counts that its scores follow from, or why it has none."""
+        return count_each(self.predictor, self.verdict, samples, perturbations, digests)
+
+    def fitted(self, data: str | os.PathLike[str] | Dataset) -> "Localizer":
+        """This localiser with a verdict that flags at most 5% of a dataset's authentic images.
+
+        Only labels are needed. Scores on the same images are no longer test scores.
+        """
+        samples = [sample._replace(mask=None) for sample in open_dataset(data, masks=False).samples]
+        result = Evaluation.collect(self.count(samples), self.verdict)
+        report_exclusions(result.excluded)
+        if min(result.tampered, result.authentic) < FEWEST:
+            raise InputError(
+                f"a verdict is fitted on at least {FEWEST} images of each class, and "
+                f"{result.tampered} tampered and {result.authentic} authentic ones were checked"
+            )
+        other = copy.copy(self)
+        other.verdict = Verdict.fit(result.raw, result.labels)
+        return other
 
     def changed(self, method: str, **changes: object) -> "Localizer":
         """The same network with another method, and other thresholds or verdicts."""
-        other = copy.copy(self)
-        other._configure(dataclasses.replace(self.model, **changes), method)  # type: ignore[arg-type]
-        return other
+        return type(self)(self._network("a method").changed(method, **changes))
 
-    def _configure(self, model: Model, method: str) -> None:
-        if method not in METHODS:
-            raise unknown("method", method, METHODS)
-        if method not in self.methods:
-            raise InputError(f"this model has no edge branch, which {ENHANCED} needs")
-        for threshold in model.threshold, model.edge_threshold:
-            if not 0 < threshold < 1:
-                raise InputError(f"a threshold lies between 0 and 1, not at {threshold}")
-        self.model, self.method = model, method
+    @property
+    def is_network(self) -> bool:
+        return _is_a(self.predictor, "mfcn_jax.inference.network", "NetworkPredictor")
+
+    @property
+    def model(self) -> "Model":
+        """A network's weights, thresholds and verdicts."""
+        return self._network("`model`").model
+
+    @property
+    def method(self) -> str | None:
+        """Which of a network's maps is used. None for any other localiser."""
+        return self._network("").method if self.is_network else None
 
     @property
     def methods(self) -> tuple[str, ...]:
-        """The methods that this network can serve."""
-        return METHODS[: self._engine.branches]
-
-    @property
-    def verdict(self) -> Verdict:
-        """The rule behind `Found.score` and `Found.verdict`."""
-        return self.model.verdict(self.method)
-
-    def __call__(self, image: ImageLike) -> Found:
-        return next(self.each([image]))
-
-    def each(self, images: Iterable[ImageLike]) -> Iterator[Found]:
-        """The same for many images, lazily and in order, in batches that fill the devices."""
-        model = self.model
-        for size, logits in self._engine.run(map(read_image, images), model.sides, model.mirror):
-            yield Found(size, logits, model, self.method)
+        """The methods that it can serve."""
+        return self._network("").methods if self.is_network else ()
 
     def predict(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """The `levels` of `each` image."""
         return (found.levels for found in self.each(images))
+
+    def _network(self, what: str) -> "NetworkPredictor":
+        if not self.is_network:
+            name = self.predictor.name or type(self.predictor).__name__
+            raise InputError(f"{what} applies only to a network, and {name} is none")
+        return self.predictor  # type: ignore[return-value]
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    """`isinstance`, without importing a module that imports JAX."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mfcn_jax.evaluation.results import Evaluation
 from mfcn_jax.evaluation.scores import PIXEL_SCORES
 from mfcn_jax.terminal import printable
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
     """A value as it stands in a table."""
     return (
         "-" if value is None else f"{value:.3f}" if isinstance(value, float) else printable(value)
@@ -18,7 +18,7 @@ def cell(value: Any) -> str:
 
 class Table(NamedTuple):
     header: Sequence[str]
-    rows: Sequence[Sequence[Any]]
+    rows: Sequence[Sequence[object]]
 
     def lines(self) -> list[str]:
         """Aligned for a terminal: text to the left, numbers to the right."""
@@ -30,7 +30,7 @@ class Table(NamedTuple):
         return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
     def markdown(self) -> str:
-        def line(row: Sequence[Any]) -> str:
+        def line(row: Sequence[object]) -> str:
             cells = (re.sub(r"[\\|<>*`\[\]&]|\b_|_\b", r"\\\g<0>", cell(value)) for value in row)
             return f"| {' | '.join(cells)} |\n"
 
@@ -39,7 +39,7 @@ class Table(NamedTuple):
 
 def pixel_table(result: Evaluation) -> Table:
     """The pixel scores, their floor, and each group's."""
-    entries: list[tuple[str, Any, dict[str, Any]]] = [
+    entries: list[tuple[str, object, dict[str, float | None]]] = [
         ("all tampered", result.tampered, result.pixel),
         ("floor: every pixel spliced", result.tampered, result.floor),
     ]

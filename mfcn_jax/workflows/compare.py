@@ -1,10 +1,7 @@
 """Methods by datasets by perturbations, on identical images, with bootstrap intervals."""
 
 import dataclasses
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from mfcn_jax.datasets.folders import subfolder
 from mfcn_jax.datasets.opening import open_dataset
@@ -13,154 +10,144 @@ from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation.bootstrap import gain, intervals
 from mfcn_jax.evaluation.perturbations import Perturbation
 from mfcn_jax.evaluation.results import Evaluation
-from mfcn_jax.report import evaluation_report
-from mfcn_jax.report.plots import bar_plot
-from mfcn_jax.report.tables import Table
-from mfcn_jax.storage.output import (
-    refuse_foreign,
-    short_names,
-    write_bytes,
-    write_csv,
-    write_json,
-    write_text,
-)
-from mfcn_jax.workflows.evaluate import evaluate
-
-if TYPE_CHECKING:
-    from mfcn_jax.inference.localizer import Localizer
+from mfcn_jax.inference.loading import open_model, own_encoder
+from mfcn_jax.inference.localizer import Localizer
+from mfcn_jax.localizers.interface import Predictor
+from mfcn_jax.localizers.saved import open_maps
+from mfcn_jax.report import comparison_report, evaluation_report
+from mfcn_jax.report.privacy import labels
+from mfcn_jax.storage import paths
+from mfcn_jax.storage.folder import claim
+from mfcn_jax.storage.output import encode_csv, encode_json
+from mfcn_jax.workflows.evaluate import evaluate, identity_of
 
 UNTOUCHED = "unperturbed"
-NOT_TESTS = "These are not test scores:"
-_SHOWN = ("f1", "f1_best", "mcc", "mcc_best", "image_auc")
+_SUMMARY, _SCORES = "comparison.json", "per_image.csv"
 
 
-def load_models(models: Sequence[str], methods: Sequence[str]) -> dict[str, "Localizer"]:
-    """Each model with each method, under a short name."""
-    from mfcn_jax.inference.localizer import Localizer
+def load_models(
+    models: Sequence[str],
+    methods: Sequence[str] = (),
+    encoders: Sequence[str] = (),
+    precision: str = "auto",
+) -> dict[str, Localizer]:
+    """Each model under a short name, and each network once for each of `methods`.
 
-    localizers = {}
-    for name, model in zip(short_names(models), models, strict=True):
-        localizer = Localizer.load(model)
+    Each of `encoders` goes to the models that were trained with it.
+    """
+    _refuse_repeats("method", methods)
+    localizers, unused, networks = {}, set(encoders), 0
+    for name, model in zip(labels(models), models, strict=True):
+        encoder = _encoder_for(model, encoders)
+        unused.discard(encoder or "")
+        opened = open_model(model, encoder)
+        localizer = Localizer(
+            opened, precision="auto" if isinstance(opened, Predictor) else precision
+        )
+        networks += localizer.is_network
+        if not (methods and localizer.is_network):
+            localizers[name] = localizer
+            continue
         for method in methods:
-            localizers[f"{name}, {method}" if len(methods) > 1 else name] = localizer.changed(
-                method
-            )
+            label = f"{name}, {method}" if len(methods) > 1 else name
+            localizers[label] = localizer.changed(method)
+    if unused:
+        raise InputError(f"no model was trained with the encoder {min(unused)}")
+    if not networks and (methods or precision != "auto"):
+        raise InputError("a method or a precision applies only to a network, and none is compared")
     return localizers
+
+
+def _refuse_repeats(kind: str, values: Sequence[str]) -> None:
+    if twice := next((value for value in values if values.count(value) > 1), None):
+        raise InputError(f"the {kind} {twice!r} is given twice")
+
+
+def _encoder_for(model: str, encoders: Sequence[str]) -> str | None:
+    if not encoders or (stored := own_encoder(model)) is None:
+        return None
+    from mfcn_jax.models.encoders import same_encoder
+
+    return (
+        stored
+        if stored in encoders
+        else next((e for e in encoders if same_encoder(e, stored)), None)
+    )
 
 
 def compare(
     data: Sequence[str],
-    models: Mapping[str, "Localizer"],
+    models: Mapping[str, Localizer],
     maps: Sequence[str],
     perturb: Sequence[str],
-    out: Path,
+    out: paths.PathLike,
     strict: bool = False,
-) -> dict[str, Any]:
+) -> dict:
     """Write `comparison.json` and `.md`, `per_image.csv` and plots. Returns the JSON.
 
     Each perturbation is a condition of its own. Saved maps stand only in the unperturbed one, and
     may be in a subfolder named after each dataset.
     """
+    _refuse_repeats("perturbation", [str(Perturbation.parse(text)) for text in perturb])
     conditions: dict[str, list[str]] = {UNTOUCHED: []}
     conditions |= {str(Perturbation.parse(text)): [text] for text in perturb}
     if perturb and not models:
         raise InputError("a perturbation needs a model: saved maps are scored as they are")
-    datasets = dict(zip(short_names(data), map(open_dataset, data), strict=True))
-    folders = {f"{name} (maps)": path for name, path in zip(short_names(maps), maps, strict=True)}
-    refuse_foreign(out, "comparison.json", "comparison.md", "per_image.csv")
-    out.mkdir(parents=True, exist_ok=True)
-    cells = []
-    rows: list[list[Any]] = []
-    excluded: list[Excluded] = []
-    for name, dataset in datasets.items():
-        results = {
-            (method, UNTOUCHED): evaluate(dataset, maps=_maps_for(folder, dataset))
-            for method, folder in folders.items()
-        } | {
-            (method, condition): evaluate(dataset, localizer, perturb=texts)
-            for method, localizer in models.items()
-            for condition, texts in conditions.items()
-        }
-        excluded += dict.fromkeys(entry for result in results.values() for entry in result.excluded)
-        if strict:
-            refuse_exclusions(excluded)
-        common = set.intersection(*({s.image for s in r.samples} for r in results.values()))
-        if not common:
-            raise InputError(f"no image of {name} was scored by every method")
-        baseline = next(iter(results.values())).only(common)
-        for (method, condition), whole in results.items():
-            result = dataclasses.replace(whole.only(common), excluded=[])
-            cells.append(
-                _cell(name, method, condition, result) | {"f1_gain": gain(result, baseline)}
-            )
-            rows += ([name, method, condition, *row] for row in evaluation_report.rows(result))
-    comparison = {"results": cells, "excluded": [entry._asdict() for entry in excluded]}
-    write_json(out / "comparison.json", comparison)
-    write_csv(
-        out / "per_image.csv",
-        ["dataset", "method", "perturbation", *evaluation_report.COLUMNS],
-        rows,
-    )
-    _write_overview(out, cells, excluded)
+    paths.checked(out)
+    datasets = dict(zip(labels(data), map(open_dataset, data), strict=True))
+    if strict:
+        refuse_exclusions([entry for dataset in datasets.values() for entry in dataset.excluded])
+    folders = {f"{name} (maps)": path for name, path in zip(labels(maps), maps, strict=True)}
+    saved = {
+        name: {label: _maps_for(folder, dataset) for label, folder in folders.items()}
+        for name, dataset in datasets.items()
+    }
+    identity = {
+        "data": [dataset.path for dataset in datasets.values()],
+        "models": [identity_of(localizer) for localizer in models.values()],
+        "maps": [identity_of(own) for by_label in saved.values() for own in by_label.values()],
+        "perturbations": list(conditions),
+    }
+    with claim(out, "compare", identity, inputs=[d.path for d in datasets.values()]) as folder:
+        folder.reserve([_SUMMARY, _SCORES, *comparison_report.FILES])
+        cells, rows, excluded = [], [], list[Excluded]()
+        for name, dataset in datasets.items():
+            results = {
+                (label, UNTOUCHED): evaluate(dataset, own) for label, own in saved[name].items()
+            }
+            for label, localizer in models.items():
+                for condition, texts in conditions.items():
+                    results[label, condition] = evaluate(dataset, localizer, perturb=texts)
+            excluded += dict.fromkeys(e for result in results.values() for e in result.excluded)
+            if strict:
+                refuse_exclusions(excluded)
+            results = _on_common_images(name, results)
+            baseline = next(iter(results.values()))
+            for (label, condition), result in results.items():
+                names = {"dataset": name, "method": label, "perturbation": condition}
+                spread = {"intervals": intervals(result), "f1_gain": gain(result, baseline)}
+                cells.append(names | result.summary() | spread)
+                rows += [[*names.values(), *row] for row in evaluation_report.rows(result)]
+        comparison = {"results": cells, "excluded": [entry._asdict() for entry in excluded]}
+        header = ["dataset", "method", "perturbation", *evaluation_report.COLUMNS]
+        files = {_SUMMARY: encode_json(comparison), _SCORES: encode_csv(header, rows)}
+        files |= comparison_report.overview(cells, excluded)
+        for file, content in files.items():
+            folder.write(file, content)
+        for file in set(comparison_report.FILES) - files.keys():
+            folder.remove(file)
     return comparison
 
 
-def _maps_for(folder: str, dataset: Dataset) -> str:
-    return (os.path.isdir(folder) and subfolder(folder, dataset.name)) or folder
+def _maps_for(folder: str, dataset: Dataset) -> Localizer:
+    own = (paths.is_dir(paths.checked(folder)) and subfolder(folder, dataset.name)) or folder
+    return Localizer(open_maps(own, [sample.image for sample in dataset.samples]))
 
 
-def _cell(dataset: str, method: str, condition: str, result: Evaluation) -> dict[str, Any]:
-    names = {"dataset": dataset, "method": method, "perturbation": condition}
-    return names | result.summary() | {"intervals": intervals(result)}
-
-
-def _value(cell: dict[str, Any], name: str) -> float | None:
-    return cell["image"]["auc"] if name == "image_auc" else cell["pixel"][name]
-
-
-def table(cells: list[dict[str, Any]]) -> Table:
-    """Each score with its 95% interval."""
-
-    def text(cell: dict[str, Any], name: str) -> str:
-        value, interval = _value(cell, name), cell["intervals"][name]
-        return "-" if value is None else "{:.3f} ({:.3f} to {:.3f})".format(value, *interval)
-
-    def row(cell: dict[str, Any]) -> list[Any]:
-        scores = [cell["floor"]["f1"], *(text(cell, name) for name in _SHOWN), cell["image"]["fpr"]]
-        above = cell["f1_gain"] and "{:+.3f} to {:+.3f}".format(*cell["f1_gain"])
-        return [*(cell[name] for name in names), *scores, above]
-
-    names = ["dataset", "method", "perturbation", "tampered", "authentic"]
-    header = [*names, "floor f1", *_SHOWN, "authentic flagged", "f1 over the first row"]
-    return Table(header, list(map(row, cells)))
-
-
-def leaks(cells: list[dict[str, Any]]) -> Table:
-    """The runs that have seen some of the images."""
-    seen = {(c["dataset"], c["method"]): c["protocol"].get("trained_on") or {} for c in cells}
-    header = ["dataset", "method", "trained on", "share a training host", "thresholds fitted on"]
-    return Table(header, [[*key, *n.values()] for key, n in seen.items() if any(n.values())])
-
-
-def _write_overview(out: Path, cells: list[dict[str, Any]], excluded: list[Excluded]) -> None:
-    text = (
-        "# Comparison\n\nIn brackets: 95% bootstrap intervals over images.\n\n"
-        + table(cells).markdown()
-    )
-    if (seen := leaks(cells)).rows:
-        text += f"\n{NOT_TESTS}\n\n" + seen.markdown()
-    for name in "f1", "f1_best":
-        panels: dict[str, dict[str, dict[str, list[float]]]] = {}
-        for cell in cells:
-            if (value := _value(cell, name)) is not None:
-                bars = panels.setdefault(f"{name} on {cell['dataset']}", {}).setdefault(
-                    cell["method"], {}
-                )
-                bars[cell["perturbation"]] = [value, *cell["intervals"][name]]
-        if panels:
-            write_bytes(out / f"{name}.png", bar_plot(panels))
-            text += f"\n![{name}]({name}.png)\n"
-    if excluded:
-        text += "\n## Left out for every method\n\n"
-        text += Table(["path", "reason"], [entry[:2] for entry in excluded]).markdown()
-    write_text(out / "comparison.md", text)
+def _on_common_images(
+    dataset: str, results: dict[tuple[str, str], Evaluation]
+) -> dict[tuple[str, str], Evaluation]:
+    common = set.intersection(*({s.image for s in r.samples} for r in results.values()))
+    if not common:
+        raise InputError(f"no image of {dataset} was scored by every method")
+    return {key: dataclasses.replace(r.only(common), excluded=[]) for key, r in results.items()}

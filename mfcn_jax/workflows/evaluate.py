@@ -1,102 +1,140 @@
-"""Scoring a model, or saved maps, on a dataset."""
+"""Scoring a localiser on a dataset."""
 
-import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mfcn_jax.datasets.manifests import read_manifest
 from mfcn_jax.datasets.opening import open_dataset
 from mfcn_jax.datasets.samples import Dataset, Sample, refuse_exclusions
-from mfcn_jax.datasets.splits import TRAIN, VALIDATION, host_of
-from mfcn_jax.decoding.masks import to_levels
+from mfcn_jax.datasets.seen import count_seen
+from mfcn_jax.decoding.images import shrink
 from mfcn_jax.errors import InputError
-from mfcn_jax.evaluation.counting import Predictor, SavedMaps, count_predictions, read_perturbed
-from mfcn_jax.evaluation.perturbations import Perturbation
-from mfcn_jax.evaluation.results import Evaluation
+from mfcn_jax.evaluation.perturbations import Perturbation, perturbed
+from mfcn_jax.evaluation.results import Counts, Evaluation
 from mfcn_jax.evaluation.verdict import Verdict
+from mfcn_jax.inference.localizer import Function, Localizer
+from mfcn_jax.localizers.found import Found
+from mfcn_jax.localizers.interface import Predictor, Source
+from mfcn_jax.localizers.pipeline import check_each
+from mfcn_jax.localizers.saved import SavedMaps, open_maps
+from mfcn_jax.storage import paths
+from mfcn_jax.storage.folder import claim
 from mfcn_jax.storage.provenance import versions
 from mfcn_jax.terminal import track
 
 if TYPE_CHECKING:
-    from mfcn_jax.inference.localizer import Localizer
-
-    ModelLike = str | os.PathLike[str] | Localizer | Callable[[np.ndarray], np.ndarray] | None
+    from mfcn_jax.models.file import Model
 
 
 def evaluate(
     data: str | os.PathLike[str] | Dataset,
-    model: "ModelLike" = None,
+    model: "str | os.PathLike[str] | Localizer | Model | Predictor | Function | None" = None,
     *,
     maps: str | os.PathLike[str] | None = None,
+    encoder: str | type | None = None,
     method: str | None = None,
     perturb: Sequence[str] = (),
     strict: bool = False,
     out: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
-    """Score a model, or a folder of saved `maps`, on a dataset.
+    """Score a localiser, or a folder of saved `maps`, on a dataset.
 
     Args:
-        model: a model file, a run folder, a `Localizer`, or any function from uint8 RGB
-            (H, W, 3) to a map (H, W) of 0..1. By default, the shipped model.
-        method: "surface" or "edge-enhanced".
+        model: a `Localizer`, or whatever `Localizer` or `Localizer.load` takes: a model file, a run
+            folder, or any function from uint8 RGB (H, W, 3) to a map (H, W) of 0..1. By default,
+            the shipped model.
+        encoder: as for `Localizer.load`.
+        method: for a network, "surface" or "edge-enhanced".
         perturb: such as `["jpeg=70"]`, applied to every image in this order.
         strict: whether a file that must be left out is an error.
         out: a folder for `evaluation.json`, `scores.csv` and `report.html`.
     """
-    texts = [perturb] if isinstance(perturb, str) else perturb
-    perturbations = [Perturbation.parse(text) for text in texts]
-    if maps is not None and (model is not None or method or perturbations):
-        raise InputError(
-            "saved maps are scored as they are: no model, method or perturbation applies"
-        )
+    texts = perturb if isinstance(perturb, Iterable) and not isinstance(perturb, str) else [perturb]
+    perturbations = [Perturbation.parse(text) for text in texts if text is not None]
+    if maps is not None and (model is not None or encoder or method):
+        raise InputError("saved maps are scored as they are: no model, encoder or method applies")
+    if perturbations and (maps is not None or _is_saved(model)):
+        raise InputError("saved maps are scored as they are: no perturbation applies")
+    if out is not None:
+        paths.checked(out)
     dataset = open_dataset(data)
     if strict:
         refuse_exclusions(dataset.excluded)
-    if out is not None:
-        from mfcn_jax.report import evaluation_report
+    if maps is not None:
+        model = open_maps(maps, [sample.image for sample in dataset.samples])
+    localizer = _localizer(model, encoder, method)
+    if out is None:
+        return _score(dataset, localizer, perturbations, strict)
 
-        evaluation_report.claim(Path(out))
-    if maps is None:
-        predict, verdict, about = _predictor(model, method, dataset)
-        counted = count_predictions(dataset.samples, predict, perturbations)
-    else:
-        saved = SavedMaps.find(os.fspath(maps), dataset.samples)
-        counted, verdict, about = (
-            saved.count(dataset.samples),
-            saved.verdict,
-            {"maps": os.fspath(maps)},
-        )
-    result = Evaluation.collect(track(counted, "Scoring", len(dataset)))
+    from mfcn_jax.report import evaluation_report
+
+    identity = identity_of(localizer) | {
+        "data": dataset.path,
+        "perturbations": list(map(str, perturbations)),
+    }
+    with claim(out, "evaluate", identity, inputs=[dataset.path]) as folder:
+        folder.reserve(evaluation_report.FILES)
+        result = _score(dataset, localizer, perturbations, strict)
+        illustrate = partial(_pictures, localizer, perturbations, evaluation_report.PICTURE_SIDE)
+        evaluation_report.write(folder, dataset.name, result, illustrate)
+    return result
+
+
+def identity_of(localizer: Localizer) -> dict[str, object]:
+    """What tells one localiser's job in an output folder from another's."""
+    about = localizer.predictor.describe() | {"verdict_rule": dataclasses.asdict(localizer.verdict)}
+    return about | ({"maps": paths.real(str(about["maps"]))} if "maps" in about else {})
+
+
+def _is_saved(model: object) -> bool:
+    return isinstance(getattr(model, "predictor", model), SavedMaps)
+
+
+def _localizer(model: object, encoder: str | type | None, method: str | None) -> Localizer:
+    if model is None or isinstance(model, str | os.PathLike):
+        return Localizer.load(model, encoder=encoder, method=method)
+    if encoder is not None:
+        raise InputError("an encoder is needed only to open a model's file or folder")
+    if not isinstance(model, Localizer):
+        return Localizer(model, method)  # type: ignore[arg-type]
+    return model if method in (None, model.method) else model.changed(str(method))
+
+
+def _score(
+    dataset: Dataset, localizer: Localizer, perturbations: list[Perturbation], strict: bool
+) -> Evaluation:
+    seen, known, frames = localizer.predictor.seen(), [], []
+
+    def counted() -> Iterator[tuple[Sample, Counts | InputError]]:
+        results = localizer.count(dataset.samples, perturbations, digests=seen is not None)
+        for sample, result in track(results, "Scoring", len(dataset)):
+            if isinstance(result, Counts):
+                known.append((sample, result.digest or ""))
+                frames.append(result.frames)
+            yield sample, result
+
+    result = Evaluation.collect(counted(), localizer.verdict)
     if not result.samples:
         raise InputError(f"no image could be scored: {': '.join(result.excluded[0][:2])}")
     if strict:
         refuse_exclusions(result.excluded)
-    protocol = _protocol(dataset, result, verdict, perturbations) | about
+    protocol = _protocol(dataset, result, localizer.verdict, perturbations)
+    protocol |= localizer.predictor.describe()
+    protocol |= {
+        "trained_on": count_seen(seen, known),
+        "several_frames": sum(n > 1 for n in frames),
+    }
     excluded = dataset.excluded + result.excluded
-    result = dataclasses.replace(result, excluded=excluded, verdict=verdict, protocol=protocol)
-    if out is not None:
-
-        def shown(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            image, mask = read_perturbed(sample, perturbations)
-            return (
-                image,
-                mask,
-                to_levels(next(predict([image]))) if maps is None else saved.read(sample),
-            )
-
-        evaluation_report.write(Path(out), dataset.name, result, shown)
-    return result
+    return dataclasses.replace(result, excluded=excluded, protocol=protocol)
 
 
 def _protocol(
     dataset: Dataset, result: Evaluation, verdict: Verdict, perturbations: list[Perturbation]
-) -> dict[str, Any]:
+) -> dict[str, object]:
     return {
         "data": dataset.path,
         "layout": dataset.layout,
@@ -107,62 +145,27 @@ def _protocol(
         "averaging": "pixel scores are means over the tampered images whose mask is not empty",
         "empty_masks": int((result.labels & (result.counts[:, 1].sum(1) == 0)).sum()),
         "exclusions": len(dataset.excluded) + len(result.excluded),
-        "image_score": "the mean of the map's highest hundredth, calibrated",
+        "image_score": "the localiser's own, or else the mean of the map's highest 1%, calibrated",
         "image_threshold": verdict.threshold,
         "perturbations": [str(perturbation) for perturbation in perturbations],
         "versions": versions(),
     }
 
 
-def _predictor(
-    model: "ModelLike", method: str | None, dataset: Dataset
-) -> tuple[Predictor, Verdict, dict[str, Any]]:
-    from mfcn_jax.inference.localizer import Localizer
+def _pictures(
+    localizer: Localizer, perturbations: list[Perturbation], side: int, samples: Sequence[Sample]
+) -> dict[str, tuple[bytes, str]]:
+    """The maps of a few samples again, since scoring keeps only their counts."""
+    from mfcn_jax.report.pictures import side_by_side
 
-    if callable(model) and not isinstance(model, Localizer):
-        if method:
-            raise InputError("a method applies to MFCN models, not to a plain function")
-        return (
-            partial(_apply, model),
-            Verdict(),
-            {"model": getattr(model, "__name__", "a function")},
-        )
-    localizer = model if isinstance(model, Localizer) else Localizer.load(model)
-    localizer = localizer.changed(method or localizer.method)
-    about = {
-        "model_sha256": localizer.model.sha256,
-        "method": localizer.method,
-        "sides": list(localizer.model.sides),
-        "mirror": localizer.model.mirror,
-        "trained_on": _trained_on(localizer.model.path, dataset),
-    }
-    return localizer.predict, localizer.verdict, about
+    def read(sample: Sample) -> tuple[Source, tuple[np.ndarray, str]]:
+        photo = perturbed(original := sample.read_photo(), perturbations)
+        return Source(lambda: photo, sample.image), (shrink(photo.pixels, side), original.sha256)
 
+    def draw(sample: Sample, kept: tuple[np.ndarray, str], found: Found) -> tuple[bytes, str]:
+        truth = sample.read_mask(found.layout.size)
+        return side_by_side(kept[0], found.levels, side, truth), kept[1]
 
-def _apply(
-    function: Callable[[np.ndarray], Any], images: Iterable[np.ndarray]
-) -> Iterator[np.ndarray]:
-    for image in images:
-        result = np.asarray(function(image))
-        yield result if result.dtype == np.uint8 else result.astype(np.float32)
-
-
-def _trained_on(model: Path | None, dataset: Dataset) -> dict[str, int] | None:
-    """How many images the model's run trained on, saw the host of, and fitted thresholds on."""
-    if model is None or not (listing := model.with_name(TRAIN)).is_file():
-        return None
-    trained = read_manifest(str(listing)).samples
-    images, hosts = {os.path.realpath(s.image) for s in trained}, {host_of(s) for s in trained}
-    groups = {sample.group for sample in trained}
-    seen = [os.path.realpath(sample.image) in images for sample in dataset.samples]
-    # Two stems that are merely equal, such as 0001, show no common host.
-    related = [s.group in hosts if s.group else host_of(s) in groups for s in dataset.samples]
-    fitted = set()
-    with contextlib.suppress(InputError):  # A run may have had no validation data.
-        held_out = read_manifest(str(model.with_name(VALIDATION))).samples
-        fitted = {os.path.realpath(sample.image) for sample in held_out}
-    return {
-        "images": sum(seen),
-        "same_host": int(np.logical_or(seen, related).sum()),
-        "validation": sum(os.path.realpath(s.image) in fitted for s in dataset.samples),
-    }
+    predictor, rule = localizer.predictor, localizer.verdict
+    drawn = check_each(predictor, rule, samples, read, draw, Sample.pixel_count)
+    return {sample.image: own for sample, own in drawn if not isinstance(own, InputError)}

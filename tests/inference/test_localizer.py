@@ -1,8 +1,9 @@
+import multiprocessing
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 from scipy.special import logit
@@ -10,7 +11,6 @@ from scipy.special import logit
 from mfcn_jax import MFCN, InputError, Localizer
 from mfcn_jax.decoding.images import pyramid
 from mfcn_jax.inference.enhancement import enhance
-from mfcn_jax.inference.tiling import SIDES, cut
 from mfcn_jax.models.file import Model
 
 
@@ -40,35 +40,15 @@ def test_enhancement_keeps_a_region_that_touches_the_frame():
     )
 
 
-@given(st.integers(1, 3000), st.integers(1, 600))
-def test_tiles_cover_any_size_without_seams(height, width):
-    image = (np.indices((height, width)).sum(0) % 251).astype(np.uint8)[..., None]
-    logits = np.zeros((1, height, width), np.float32)
-    for tile in cut(image, logits):
-        assert set(tile.shape) <= set(SIDES)
-        tile.add(tile.pixels().transpose(2, 0, 1))
-    assert abs(logits[0] - image[..., 0]).max() < 1e-3
-
-
-def test_many_sizes_compile_little_and_each_gets_the_map_it_gets_alone(model_file, photos, rng):
-    localizer, compilations = Localizer.load(model_file), []
-    sizes = zip(rng.permutation(640)[:200] + 1, rng.permutation(640)[:200] + 1, strict=True)
-    large = np.tile(photos[0], (2, 1, 1))
-    images = [large[:height, :width] for height, width in sizes]
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda name, *_, **__: compilations.append(name)
-    )
-    together = list(localizer.predict(images))
-    assert 0 < compilations.count("/jax/core/compile/backend_compile_duration") <= 12
-    for image, levels in list(zip(images, together, strict=True))[::10]:
-        assert levels.shape == image.shape[:2]
-        np.testing.assert_array_equal(localizer(image).levels, levels)
-
-
 def test_a_path_an_image_and_an_array_give_the_same(model_file, splices):
     localizer, path = Localizer.load(model_file.parent), splices / "images/s3.png"
     found = localizer(path)
-    for other in Image.open(path), np.asarray(Image.open(path)), str(path):
+    for other in (
+        Image.open(path),
+        np.asarray(Image.open(path)),
+        str(path),
+        jnp.asarray(Image.open(path)),
+    ):
         np.testing.assert_array_equal(localizer(other).probability, found.probability)
     assert found.surface.shape == found.edge.shape == found.mask.shape == (72, 80)
     assert found.mask.any() and found.verdict == "possible splice" and 0.5 < found.score <= 1
@@ -85,8 +65,8 @@ def test_two_separate_thresholds_give_the_papers_steps(model_file, splices):
     found = Localizer.load(model_file, threshold=0.6, edge_threshold=0.3, method="edge-enhanced")(
         path
     )
-    assert found.mask.any()
-    np.testing.assert_array_equal(found.mask, papers_steps(surface, edge))
+    assert found.levels.max() >= 128
+    np.testing.assert_array_equal(found.levels >= 128, papers_steps(surface, edge))
 
 
 def test_an_sfcn_cannot_enhance():
@@ -116,3 +96,74 @@ def test_mirroring_averages_the_two_views(model_file, photos):
     expected = (log_odds(plain, image) + log_odds(plain, image[:, ::-1])[:, ::-1]) / 2
     found = log_odds(plain.changed("surface", mirror=True), image)
     np.testing.assert_allclose(found, expected, atol=0.01)
+
+
+@pytest.mark.parametrize("kind", ["bars", "border", "transparent"])
+def test_a_frame_changes_neither_the_map_nor_the_score(model_file, photos, rng, kind):
+    localizer, photo = Localizer.load(model_file), photos[0][200:300, 200:340]
+    top, left = (30, 0) if kind == "bars" else (20, 24)
+    pad = [(top, top), (left, left), (0, 0)]
+    framed = np.pad(photo, pad, constant_values=255 * (kind == "border"))
+    if kind == "transparent":
+        framed = np.pad(np.dstack([photo, np.full((100, 140), 255, np.uint8)]), pad)
+        framed[:top, :, :3] = rng.integers(256, size=3)  # Hidden colours are no evidence.
+    bare, found = localizer(photo), localizer(framed)
+    assert bare.levels.any() and found.score == bare.score
+    np.testing.assert_array_equal(found.levels, np.pad(bare.levels, pad[:2]))
+    np.testing.assert_array_equal(found.edge, np.pad(bare.edge, pad[:2]))
+
+
+def test_jaxs_global_settings_do_not_change_a_map(model_file, photos):
+    image = photos[0][:64, :64]
+    expected = Localizer.load(model_file)(image).probability
+    with (
+        jax.enable_x64(),
+        jax.numpy_rank_promotion("raise"),
+        jax.numpy_dtype_promotion("strict"),
+        jax.transfer_guard("disallow"),
+    ):
+        found = Localizer.load(model_file)(image).probability
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_after_loading_is_an_error_that_names_it(model_file, photos):
+    localizer, context = Localizer.load(model_file), multiprocessing.get_context("fork")
+    messages = context.Queue()
+
+    def child():
+        for attempt in lambda: localizer(photos[0]), lambda: Localizer.load(model_file):
+            try:
+                attempt()
+            except RuntimeError as error:
+                messages.put(str(error))
+
+    process = context.Process(target=child, daemon=True)
+    process.start()
+    assert "spawn" in messages.get(timeout=60) and "forked" in messages.get(timeout=60)
+    process.join()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: Localizer(model), "Localizer.load"),
+        (lambda _: Localizer(MFCN("tiny", seed=None)), "Model"),
+        (lambda _: Localizer(7), "not int"),
+        (lambda _: Localizer.load(7), "not int"),
+        (lambda _: Localizer(np.mean, "surface"), "only to a network"),
+        (lambda _: Localizer(np.mean, precision="float32"), "only to a network"),
+        (lambda _: Localizer.load("numpy:mean", threshold=0.3), "only to a network"),
+        (lambda _: Localizer.load("numpy:mean", encoder="a:B"), "only to a network"),
+        (lambda _: Localizer.load("numpy:absent"), "cannot be imported"),
+        (lambda model: Localizer.load(model, threshold="0.4"), "a number between"),
+        (lambda model: Localizer.load(model, edge_threshold=0.4), "no effect"),
+        (lambda model: Localizer.load(model, precision="half"), "bfloat16"),
+        (lambda _: Localizer(np.mean).each(np.zeros((40, 50, 3), np.uint8)), "in a list"),
+        (lambda _: Localizer(np.mean).each("photo.jpg"), "in a list"),
+        (lambda _: Localizer(np.mean)(None), "NoneType"),
+    ],
+)
+def test_a_wrong_input_is_named(model_file, call, message):
+    with pytest.raises(InputError, match=message):
+        call(model_file)

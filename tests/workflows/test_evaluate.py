@@ -1,11 +1,17 @@
 import csv
+import dataclasses
 import json
 import shutil
 
 import numpy as np
 import pytest
 
-from mfcn_jax import InputError, evaluate, open_dataset
+from mfcn_jax import InputError, Localizer, evaluate, open_dataset
+from mfcn_jax.datasets.identity import pixel_digest
+from mfcn_jax.datasets.seen import seen_in
+from mfcn_jax.localizers.interface import Prediction
+from mfcn_jax.models.file import Model
+from mfcn_jax.workflows.locate import locate
 
 
 @pytest.mark.parametrize("method", ["surface", "edge-enhanced"])
@@ -75,8 +81,99 @@ def test_compare_uses_identical_images(mfcn, splices, model_file, perfect_maps, 
     assert "f1_best.png" in (tmp_path / "out/comparison.md").read_text()
 
 
-def test_maps_left_by_an_earlier_locate_are_not_scored(mfcn, splices, model_file, tmp_path):
-    for names in ["s1.png", "s2.png"], ["s3.png"]:
-        photos = (splices / "images" / name for name in names)
-        mfcn("locate", *photos, "--model", model_file, "--out", tmp_path)
-    assert [s.image[-6:] for s in evaluate(splices, maps=tmp_path).samples] == ["s3.png"]
+def scored_by_blue(image):
+    return Prediction(image[..., 0], image[0, 0, 2] / 255)
+
+
+@pytest.fixture
+def located(splices, tmp_path):
+    data = shutil.copytree(splices, tmp_path / "data")
+    locate([data / "images", data / "authentic"], tmp_path / "out", Localizer(scored_by_blue))
+    return data, tmp_path / "out"
+
+
+def test_a_localisers_own_score_is_saved_and_follows_a_renamed_photo(located, tmp_path):
+    data, out = located
+    data = data.rename(tmp_path / "elsewhere")
+    for folder in "images", "masks":
+        (data / folder / "s1.png").rename(data / folder / "renamed.png")
+    saved, direct = evaluate(data, maps=out, strict=True), evaluate(data, scored_by_blue)
+    expected = [sample.read()[0][0, 0, 2] / 255 for sample in direct.samples]
+    assert saved.per_image["score"].tolist() == direct.per_image["score"].tolist() == expected
+    np.testing.assert_array_equal(saved.counts, direct.counts)
+
+
+def test_no_stale_map_is_scored(located, save):
+    data, out = located
+    save(data / "images/s1.png", np.zeros((72, 80, 3), np.uint8))
+    shutil.copy(out / "maps/s3.png", out / "maps/s2.png")
+    result = evaluate(data, maps=out)
+    reasons = {entry.path[-6:]: entry.reason for entry in result.excluded}
+    assert result.tampered == 21 and "stale" in reasons["s1.png"] and "changed" in reasons["s2.png"]
+    with pytest.raises(InputError, match="stale"):
+        evaluate(data, maps=out / "maps", strict=True)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("top", [1, 200])
+def test_maps_of_0_and_1_are_masks_unless_the_others_have_shades(
+    splices, tmp_path, save, saved, top
+):
+    maps = {}
+    for sample in open_dataset(splices).samples:
+        image, mask = sample.read()
+        faint = np.eye(*mask.shape, dtype=np.uint8) * np.uint8(top > 1)
+        maps[image.tobytes()] = levels = mask * np.uint8(top) if sample.tampered else faint
+        save(tmp_path / sample.image.rsplit("/", 1)[1], levels)
+    given = {"maps": tmp_path} if saved else {"model": lambda image: maps[image.tobytes()]}
+    result = evaluate(splices, **given)
+    assert result.pixel["f1"] == 1 and result.image == {"auc": 1, "tpr": 1, "fpr": 0}
+
+
+def test_trained_on_is_counted_by_content_before_any_perturbation(splices, model_file, tmp_path):
+    dataset = open_dataset(splices)
+    known = [(sample, pixel_digest(sample.read()[0])) for sample in dataset.samples[:5]]
+    model = dataclasses.replace(Model.load(model_file), seen=seen_in(known[:3], known[3:]))
+    copy = open_dataset(shutil.copytree(splices, tmp_path / "copy"))
+    copy = dataclasses.replace(copy, samples=copy.samples[1:7])
+    seen = evaluate(copy, model, perturb=["jpeg=50"]).protocol["trained_on"]
+    assert (seen["images"], seen["validation"]) == (2, 2)
+    assert evaluate(copy, model_file).protocol["trained_on"] is None
+
+
+def test_reports_hold_no_absolute_path_and_another_job_is_refused(mfcn, located, tmp_path):
+    data, out = located
+    (data / "masks/s4.png").write_bytes(b"no")
+    (data / "images/will.docx").write_bytes(b"no")
+    twin = shutil.copytree(out, tmp_path / "twin/out")
+    arguments = "--data", data, "--maps", out, "--out"
+    mfcn("evaluate", *arguments, tmp_path / "scores", status=1)
+    mfcn("compare", *arguments, tmp_path / "scores", "--maps", twin, status=1)
+    page, overview = (
+        (tmp_path / "scores" / n).read_text() for n in ("report.html", "comparison.md")
+    )
+    for text in page, overview:
+        assert "s4.png" in text and str(tmp_path.parent) not in text and "will." not in text
+    assert "twin/out (maps)" in overview
+    for command in "evaluate", "compare":
+        other = command, "--data", data, "--maps", twin, "--out", tmp_path / "scores"
+        assert "holds the results of another" in mfcn(*other, status=2).err
+    assert "belongs to `mfcn locate`" in mfcn("evaluate", *arguments, out, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("evaluate --data other", "--data"),
+        ("evaluate --maps m --encoder a:B", "--encoder does not apply"),
+        ("evaluate --model numpy:mean --method surface", "only to a network"),
+        ("compare --maps m --method surface", "--method does not apply"),
+        ("compare --maps m --perturb jpeg=70", "needs a model"),
+        ("compare --model numpy:mean --method surface", "only to a network"),
+        ("compare --model numpy:mean --encoder a:B", "no model was trained with"),
+        ("compare --model numpy:mean --perturb blur=1 --perturb blur=1.0", "given twice"),
+    ],
+)
+def test_an_option_that_would_not_be_used_is_an_error(mfcn, splices, tmp_path, options, message):
+    arguments = *options.split(), "--data", splices, "--out", tmp_path / "out"
+    assert message in mfcn(*arguments, status=2).err and not (tmp_path / "out").exists()

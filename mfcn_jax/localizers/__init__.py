@@ -1,0 +1,1 @@
+"""What every localiser has in common, and those that need no network. Nothing here imports JAX."""
