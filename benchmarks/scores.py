@@ -9,7 +9,7 @@ from sklearn import metrics
 
 from benchmarks.turns import in_turns
 from mfcn_jax import evaluate, open_dataset
-from mfcn_jax.evaluation.counting import SavedMaps
+from mfcn_jax.datasets.folders import list_images, pair
 
 
 def sklearn_scores(levels: np.ndarray, mask: np.ndarray) -> dict[str, float]:
@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=150)
     options = parser.parse_args()
     dataset = open_dataset(options.data)
-    paths = SavedMaps.find(options.maps, dataset.samples).paths
+    paths = pair([sample.image for sample in dataset.samples], list_images(options.maps))[0]
     samples = [s for s in dataset.samples if s.tampered and s.image in paths][: options.images]
     dataset = dataclasses.replace(dataset, samples=samples)
 
