@@ -21,11 +21,13 @@ from mfcn_jax.storage.lock import Lock, hold
 from mfcn_jax.storage.output import MARKER, sha256, writing
 from mfcn_jax.storage.paths import PathLike
 from mfcn_jax.storage.record import HIDDEN, Job, Json, Record
+from mfcn_jax.terminal import notice
 
 _ELSEWHERE = "choose another output folder"
 _SCRATCH = re.compile(rf"\.[0-9a-f]{{16}}{re.escape(paths.PARTIAL)}")
 # Left by file managers, and at the top of a fresh volume.
 _CLUTTER = {"Thumbs.db", "desktop.ini", "lost+found"}
+_HELD: set[str] = set()  # The folders that this process holds. Their jobs may have parts inside.
 
 
 class Folder:
@@ -165,11 +167,7 @@ class Folder:
             if self._begun:
                 return
             if self._to_keep:
-                places = (self.path(f"previous-{number}") for number in itertools.count(1))
-                paths.make_folder(place := next(p for p in places if not paths.exists(p)))
-                paths.write_bytes(paths.join(place, MARKER), b"")
-                for name in self._to_keep:
-                    paths.write_bytes(paths.join(place, name), paths.read_bytes(self.path(name)))
+                _keep_copies(self.root, self._to_keep)
             self._record.change(self._command, "job", value=vars(self._job))
             self._job, self._begun = self._record.jobs[self._command], True
 
@@ -272,6 +270,8 @@ def claim(
         stack.enter_context(_tidying(hidden))
         with writing(root):
             lock = stack.enter_context(hold(paths.join(hidden, "lock"), root))
+        _HELD.add(real := paths.real(root))
+        stack.callback(_HELD.discard, real)
         folder = Folder(root, command, lock, inputs, set(searchable))
         folder._open(json.loads(json.dumps(dict(identity or {}))), alone)
         try:
@@ -292,15 +292,16 @@ def claim_file(
     """Hold a single output file for one job, and give the function that writes it.
 
     `stored` reads the identity from a file that is already there, or as much of it as the file
-    tells. It returns None, or raises `InputError`, if `command` did not write the file.
+    tells. It returns None, or raises `InputError`, if `command` did not write the file. A file
+    that tells only a part may be another job's, so a copy of it is kept.
     """
     path = paths.checked(out)
     folder = paths.parent(paths.absolute(path))
     wanted = json.loads(json.dumps(dict(identity)))
 
-    def check() -> None:
+    def is_free_or_ours() -> bool:
         if not paths.exists(path):
-            return
+            return True
         try:
             found = None if paths.is_dir(path) else stored(path)
         except InputError:
@@ -309,11 +310,13 @@ def claim_file(
             raise InputError(f"{path} exists and is not from `mfcn {command}`; choose another name")
         keys = wanted.keys() & found
         _refuse_changes(path, command, found, wanted, keys, "choose another name, or delete it")
+        return len(keys) == len(wanted)
 
     def write(content: bytes) -> None:
         lock.check()
-        check()
         with writing(path):
+            if not is_free_or_ours():
+                _keep_copies(folder, [paths.name(path)])
             paths.write_bytes(path, content, durable=True)
 
     _refuse_inside_output(folder)
@@ -322,7 +325,7 @@ def claim_file(
         stack.enter_context(_tidying(folder))
         with writing(path):
             lock = stack.enter_context(hold(paths.join(folder, f"{HIDDEN}-{name}.lock"), path))
-        check()
+        is_free_or_ours()
         yield write
 
 
@@ -343,6 +346,16 @@ def notes_of(folder: PathLike, command: str) -> Mapping[str, Json]:
     return Record(os.fspath(folder)).jobs.get(command, Job()).notes
 
 
+def _keep_copies(folder: str, names: list[str]) -> None:
+    places = (paths.join(folder, f"previous-{number}") for number in itertools.count(1))
+    paths.make_folder(place := next(p for p in places if not paths.exists(p)))
+    paths.write_bytes(paths.join(place, MARKER), b"")
+    for name in names:
+        content = paths.read_bytes(paths.join(folder, name))
+        paths.write_bytes(paths.join(place, name), content, durable=True)
+    notice(f"The earlier {names[0]} may be another job's, so it is kept in {place}")
+
+
 def _marked_by(folder: str) -> str | None:
     """The command whose subfolder this is. The marks of 0.1.0 are empty."""
     marker = paths.join(folder, MARKER)
@@ -350,7 +363,16 @@ def _marked_by(folder: str) -> str | None:
 
 
 def _refuse_inside_output(folder: str) -> None:
-    if writer := _marked_by(folder):
+    """Refuse a place in another job's subfolder, which that job may read whole, or delete."""
+    writer, inner = _marked_by(folder), paths.real(folder)
+    above = inner
+    while not writer and above != (above := paths.parent(above)) and above not in _HELD:
+        top = paths.relative(inner, above).split("/")[0]
+        with contextlib.suppress(OSError, InputError):  # We need not be able to read up there.
+            for command, job in Record(above).jobs.items():
+                if (top in job.subfolders or job.owns(top)) and paths.exists(f"{above}/{top}"):
+                    writer = command
+    if writer:
         raise InputError(f"{folder} belongs to `mfcn {writer}`; {_ELSEWHERE}")
 
 

@@ -107,7 +107,7 @@ class Lock:
         if not self._create(ticket) and not insist:  # To insist: its maker has died as well.
             return False
         try:
-            if stale is None or _read(self._path) != stale:
+            if _read(self._path) != stale:
                 return False
             paths.write_bytes(self._path, self._content())
             return True

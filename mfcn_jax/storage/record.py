@@ -7,6 +7,7 @@ change reaches the journal before it is made, so a job that is killed leaves no 
 import contextlib
 import dataclasses
 import json
+import re
 import threading
 from typing import Any
 
@@ -45,7 +46,8 @@ class Record:
         self._mutex = threading.Lock()
         self.jobs: dict[str, Job] = {}
         names = paths.listing(self._hidden)[1] if paths.is_dir(self._hidden) else []
-        self._journals = [paths.join(self._hidden, n) for n in names if n.endswith(_JOURNAL)]
+        journals = (name for name in names if re.fullmatch(rf"[0-9]+\{_JOURNAL}", name))
+        self._journals = [paths.join(self._hidden, name) for name in journals]
         self._next = 1 + max((int(paths.stem(path)) for path in self._journals), default=0)
         self.interrupted = bool(self._journals)
         if _RECORD in names:

@@ -119,6 +119,15 @@ def test_a_job_that_must_be_alone_starts_only_in_an_empty_folder(out):
         claim(out, "data forge", alone=True).__enter__()
 
 
+def test_only_a_job_itself_may_start_another_in_a_subfolder_that_it_may_delete(out):
+    with claim(out, "train") as folder:
+        folder.own("validation")
+        job(f"{out}/validation", "data forge", ["manifest.csv"])
+    with pytest.raises(InputError, match="belongs to `mfcn train`"):
+        job(f"{out}/validation/scores", "evaluate", ["scores.csv"])
+    job(f"{out}/scores", "evaluate", ["scores.csv"])
+
+
 def test_a_second_writer_is_refused(out):
     with claim(out, "locate"), pytest.raises(InputError, match=f"process {os.getpid()}"):
         job(out, "evaluate", ["scores.csv"])
@@ -233,3 +242,5 @@ def test_a_single_file_is_replaced_only_by_the_same_job(out):
     with pytest.raises(InputError, match="is not from `mfcn drlbp fit`"):
         fit("photo", data="a")
     assert paths.listing(out) == ([], ["photo", "svm"])
+    fit("svm", data="a", seed=1)
+    assert paths.read_bytes(f"{out}/previous-1/svm") == b'{"data": "a"}'
