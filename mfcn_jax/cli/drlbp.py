@@ -1,6 +1,5 @@
 """`mfcn drlbp`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
@@ -24,7 +23,7 @@ Search = Annotated[bool, Option(help="Choose C and gamma inside the folds, or us
 def crossval(
     data: options.Datasets,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="Write the JSON and an ROC plot.")
+        str | None, Option(metavar="DIR", help="Write the JSON and an ROC plot.")
     ] = None,
     wavelet: Wavelet = "db4",
     grid: Grid = 1,
@@ -56,24 +55,24 @@ def crossval(
 @app.command()
 def fit(
     data: options.Datasets,
-    out: Annotated[Path, Option(metavar="FILE", help="The model file to write.")],
+    out: Annotated[str, Option(metavar="FILE", help="The model file to write.")],
     wavelet: Wavelet = "db4",
     grid: Grid = 1,
     chroma: Chroma = "rgb",
     scaling: Scaling = "root",
     search: Search = True,
     reencode: Annotated[
-        bool, Option(help="Save every image alike first, now and when predicting.")
+        bool, Option(help="Re-encode every image as a JPEG first, now and when predicting.")
     ] = True,
     strict: options.Strict = False,
     json: options.Json = False,
 ) -> None:
     """Fit a model on all the images."""
     from mfcn_jax.drlbp import DWTDRLBP, SpliceClassifier
-    from mfcn_jax.drlbp.described import ALIKE
+    from mfcn_jax.drlbp.described import REENCODED
     from mfcn_jax.workflows import drlbp as workflow
 
-    descriptor = DWTDRLBP(wavelet, grid, chroma, ALIKE if reencode else None).fit()
+    descriptor = DWTDRLBP(wavelet, grid, chroma, REENCODED if reencode else None).fit()
     result = workflow.fit(
         data, descriptor, SpliceClassifier(scaling=scaling, search=search), out, strict
     )
@@ -87,7 +86,7 @@ def fit(
 @app.command()
 def predict(
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Photos, or folders of them.")],
-    model: Annotated[Path, Option(metavar="FILE", help="From `mfcn drlbp fit`.")],
+    model: Annotated[str, Option(metavar="FILE", help="From `mfcn drlbp fit`.")],
     json: options.Json = False,
 ) -> None:
     """Give each image's probability of a splice."""

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from typer import Exit
@@ -38,9 +38,17 @@ def show_photos(
         for image in results["images"]
     ]
     show(results, as_json, [*lines, *closing])
+    for image in results["images"]:
+        if image.get("frames", 1) > 1:
+            notice(f"{image['path']}: checked frame {image['frame'] + 1} of {image['frames']}")
     if results["passed_over"]:
-        notice(f"Files passed over as not images: {results['passed_over']}")
-    for failure in results["failed"]:
-        notice(f"Failed: {failure['reason']}")
+        names = _first_few(results.get("passed_over_files", ()))
+        notice(f"Files passed over as not images: {results['passed_over']}{names}")
+    for path, reason in ((failure["path"], failure["reason"]) for failure in results["failed"]):
+        notice(f"Failed: {reason}" if path in reason else f"{path} was not checked: {reason}")
     if results["failed"]:
         raise Exit(1)
+
+
+def _first_few(names: Sequence[str]) -> str:
+    return f" ({', '.join(names[:10])}{', ...' * (len(names) > 10)})" if names else ""

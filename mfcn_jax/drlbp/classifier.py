@@ -1,18 +1,20 @@
 """`SpliceClassifier`: from features to spliced or authentic."""
 
-from typing import Any
-
 import numpy as np
+from jaxtyping import Float, Int, Shaped
+from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, log_expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from sklearn.svm import SVC
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mfcn_jax.drlbp.descriptor import BLOCK_FEATURES, NO_COLOUR
 from mfcn_jax.drlbp.search import fit_on_kernel, grid_search, squared_distances
-from mfcn_jax.errors import InputError, unknown
+from mfcn_jax.errors import InputError, NotApplicable, unknown
 
 SCALINGS = ("root", "minmax", "none")
 C_GRID = (0.5, 2.0, 8.0, 32.0, 128.0)
@@ -48,47 +50,54 @@ class SpliceClassifier(ClassifierMixin, BaseEstimator):
         self.search = search
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> "SpliceClassifier":
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None
+    ) -> "SpliceClassifier":
         """`groups`, such as host photos, are kept whole in the inner folds."""
         if self.scaling not in SCALINGS:
             raise unknown("scaling", str(self.scaling), SCALINGS)
         if not (self.C > 0 and self.gamma > 0):
             raise InputError(f"C and gamma are above 0, not {self.C} and {self.gamma}")
-        X, y = validate_data(self, X, y, dtype=np.float32)
+        rows, y = validate_data(self, X, y, dtype=np.float32)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) != 2:
             raise InputError(
                 f"Only binary classification is supported, not {len(self.classes_)} classes"
             )
-        values = self._root(X)
+        values = self._root(rows)
         spread = np.ptp(values, axis=0)
         # Centring moves no distance, and keeps float32 distances accurate.
         self.centre_ = values.mean(0)
         self.scale_ = np.where((spread > 0) & (self.scaling != "none"), spread, np.float32(1))
-        X = self._scaled(X)
-        self._tune(X, labels, groups)
-        if len(X) <= _MOST_PRECOMPUTED:
-            svm = fit_on_kernel(self._kernel(X, X), labels, self.C_)
+        rows = self._scaled(rows)
+        self._tune(rows, labels, groups)
+        if len(rows) <= _MOST_PRECOMPUTED:
+            svm = fit_on_kernel(self._kernel(rows, rows), labels, self.C_)
         else:
-            svm = SVC(C=self.C_, gamma=self.gamma_, cache_size=1500).fit(X, labels)
-        self.support_vectors_ = X[svm.support_]
+            svm = SVC(C=self.C_, gamma=self.gamma_, cache_size=1500).fit(rows, labels)
+        self.support_vectors_ = rows[svm.support_]
         self.dual_coef_, self.intercept_ = svm.dual_coef_[0], float(svm.intercept_[0])
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """The SVM's margin, positive for the second of `classes_`."""
+    def decision_function(self, X: ArrayLike) -> Float[np.ndarray, " images"]:
+        """The SVM's margin, positive for the second of `classes_`.
+
+        The features of a grey photo, which are all zero, raise `NotApplicable`.
+        """
         check_is_fitted(self)
-        X = validate_data(self, X, dtype=np.float32, reset=False)
-        chunks = (self._scaled(X[i : i + _CHUNK]) for i in range(0, len(X), _CHUNK))
+        rows = validate_data(self, X, dtype=np.float32, reset=False)
+        if rows.shape[1] % BLOCK_FEATURES == 0 and not (coloured := rows.any(1)).all():
+            raise NotApplicable(f"image {coloured.argmin()} cannot be checked: {NO_COLOUR}")
+        chunks = (self._scaled(rows[i : i + _CHUNK]) for i in range(0, len(rows), _CHUNK))
         margins = [self._kernel(chunk, self.support_vectors_) @ self.dual_coef_ for chunk in chunks]
         return np.concatenate(margins) + self.intercept_
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> Shaped[np.ndarray, " images"]:
         spliced = self.decision_function(X) > 0
         return self.classes_[spliced.astype(int)]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> Float[np.ndarray, "images 2"]:
         return expit(np.outer(self.decision_function(X), [-self.slope_, self.slope_]))
 
     def _root(self, X: np.ndarray) -> np.ndarray:
@@ -103,7 +112,7 @@ class SpliceClassifier(ClassifierMixin, BaseEstimator):
             kernel[i : i + _CHUNK] = np.exp(squared_distances(a[i : i + _CHUNK], b) * -self.gamma_)
         return kernel
 
-    def _tune(self, X: np.ndarray, labels: np.ndarray, groups: Any) -> None:
+    def _tune(self, X: np.ndarray, labels: np.ndarray, groups: ArrayLike | None) -> None:
         """Set `C_`, `gamma_`, and Platt's `slope_` from out-of-fold margins."""
         self.C_, self.gamma_, self.slope_ = float(self.C), float(self.gamma), 1.0
         if len(X) > _MOST_SEARCHED:
@@ -128,14 +137,14 @@ class SpliceClassifier(ClassifierMixin, BaseEstimator):
 
         self.slope_ = float(minimize_scalar(loss, bounds=(1e-3, 100)).x)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
 
 
 def stratified_folds(
-    labels: np.ndarray, groups: Any, count: int, seed: int | None
+    labels: Int[np.ndarray, " images"], groups: ArrayLike | None, count: int, seed: int | None
 ) -> list[tuple[np.ndarray, np.ndarray]] | None:
     """Shuffled (train, test) indices, or None if a class has under `count` images or groups."""
     units = np.arange(len(labels)) if groups is None else np.asarray(groups)

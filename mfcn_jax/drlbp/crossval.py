@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from mfcn_jax.decoding.headers import gives_label_away, header_accuracy, majority_share
 from mfcn_jax.drlbp.classifier import SpliceClassifier, stratified_folds
-from mfcn_jax.drlbp.described import ALIKE, Described, combine
+from mfcn_jax.drlbp.described import REENCODED, Described, combine
 from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation.scores import image_auc, mean
 from mfcn_jax.terminal import track
@@ -53,7 +53,7 @@ def _validate(
 
 def _breakdowns(data: Described, margins: np.ndarray) -> dict[str, Any]:
     members: dict[str, dict[str, list[int]]] = collections.defaultdict(dict)
-    for index, (sample, header) in enumerate(zip(data.samples, data.headers, strict=True)):
+    for index, (sample, header, *_) in enumerate(data.facts):
         for trait, value in {**sample.traits, "format": str(header["format"])}.items():
             members[trait].setdefault(value, []).append(index)
     labels = data.labels
@@ -71,30 +71,35 @@ def _study(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     labels = data.labels
     counts = {"tampered": int(labels.sum()), "authentic": int((1 - labels).sum())}
-    main = _validate(data.features[None], labels, None, classifier, count)
+    # A copy in the training folds would give the answer away, so copies always stay together.
+    distinct = np.unique(data.pictures)
+    copies = data.pictures if len(distinct) < len(labels) else None
+    main = _validate(data.features[None], labels, copies, classifier, count)
     if main is None:
         raise InputError(
-            f"{count} folds need {count} images of each class, and {name} has "
+            f"{count} folds need {count} different images of each class, and {name} has "
             f"{counts['tampered']} tampered and {counts['authentic']} authentic; lower --folds"
         )
-    others = {"reencoded": _validate(data.features[ALIKE], labels, None, classifier, count)}
-    shared = len(set(data.hosts)) < len(labels)  # Otherwise grouping changes nothing.
+    others = {"reencoded": _validate(data.features[REENCODED], labels, copies, classifier, count)}
+    shared = len(set(data.hosts)) < len(distinct)  # Otherwise grouping changes nothing.
     others["grouped_folds"] = (
         _validate(data.features[None], labels, data.hosts, classifier, count) if shared else main
     )
-    controls = {"header_only": {"accuracy": header_accuracy(data.headers, labels)}}
+    headers = [data.facts[index].header for index in distinct]
+    controls = {"header_only": {"accuracy": header_accuracy(headers, labels[distinct])}}
     for control, outcome in others.items():
         controls[control] = {score: outcome and outcome[0][score]["mean"] for score in SCORES}
     result = counts | main[0] | {"guessing": majority_share(labels), "controls": controls}
+    result["duplicates"] = len(labels) - len(distinct)
     result |= {"groups": _breakdowns(data, main[1]), "meaning": _meaning(result)}
-    runs = {name: main, f"{name}, saved alike": others["reencoded"]}
+    runs = {name: main, f"{name}, re-encoded": others["reencoded"]}
     return result, {label: (labels, outcome[1]) for label, outcome in runs.items() if outcome}
 
 
 def _meaning(result: dict[str, Any]) -> str:
     accuracy, guessing = result["accuracy"]["mean"], result["guessing"]
     headers, alike = (result["controls"][c]["accuracy"] for c in ("header_only", "reencoded"))
-    after = f"with every image saved alike it is {alike:.0%}, where guessing gives {guessing:.0%}"
+    after = f"with every image re-encoded it is {alike:.0%}, where guessing gives {guessing:.0%}"
     if gives_label_away(headers, guessing):
         return (
             f"File headers alone score {headers:.0%} here, so the accuracy of {accuracy:.0%} may "
@@ -108,14 +113,23 @@ def _meaning(result: dict[str, Any]) -> str:
 def _transfers(
     parts: Mapping[str, Described], classifier: SpliceClassifier
 ) -> list[dict[str, Any]]:
+    """Scores of each dataset's model on those pictures of another that it was not fitted on."""
     rows = []
-    for (source, train), quality in itertools.product(parts.items(), (None, ALIKE)):
+    for (source, train), quality in itertools.product(parts.items(), (None, REENCODED)):
         fitted = clone(classifier).fit(train.features[quality], train.labels, train.hosts)
+        trained = {image.picture for image in train.facts}
         for target, test in parts.items():
-            if target != source:
-                names = {"train": source, "test": target, "reencoded": quality is not None}
-                scores = _scores(test.labels, fitted.decision_function(test.features[quality]))
-                rows.append(names | scores | {"guessing": majority_share(test.labels)})
+            if target == source:
+                continue
+            new = np.array([image.picture not in trained for image in test.facts])
+            labels, features = test.labels[new], test.features[quality][new]
+            margins = fitted.decision_function(features) if new.any() else np.empty(0)
+            row = {"train": source, "test": target, "reencoded": quality is not None}
+            row |= {
+                "images": len(labels),
+                "guessing": majority_share(labels) if new.any() else None,
+            }
+            rows.append(row | _scores(labels, margins))
     return rows
 
 

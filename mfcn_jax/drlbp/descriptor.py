@@ -1,27 +1,35 @@
 """`DWTDRLBP`: from images to features."""
 
+import io
 import numbers
-import os
 from collections.abc import Iterable
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pywt
-from PIL import Image
+from jaxtyping import Float32, Int, UInt8
+from PIL import Image, ImageOps
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
 
-from mfcn_jax.decoding.images import ImageLike, open_image, read_image, upright
+from mfcn_jax.decoding.images import ImageLike, pixel_count, read_image
+from mfcn_jax.decoding.photos import Photo, each_image, read_photo
 from mfcn_jax.drlbp.texture import bands, chroma, drlbp
-from mfcn_jax.errors import InputError, unknown
+from mfcn_jax.errors import InputError, NotApplicable, unknown
 from mfcn_jax.evaluation.perturbations import encode_jpeg
 from mfcn_jax.parallel import attempt_each
 from mfcn_jax.terminal import track
+
+BLOCK_FEATURES = 2048
+NO_COLOUR = "it is grey or of one colour, and DWT-DRLBP reads only the texture of colour"
+_TINT = 2  # Cb and Cr of a grey photo stray this many levels through rounding and compression.
 
 
 class DWTDRLBP(TransformerMixin, BaseEstimator):
     """Texture of the Cb and Cr wavelet bands: 2,048 float32 features for each block.
 
     It takes paths, Pillow images or arrays, of any mix of sizes, and learns nothing in `fit`.
+    Bars, plain borders and transparent parts are left out. A grey photo has only zeros.
 
     Args:
         wavelet: any discrete wavelet of PyWavelets.
@@ -46,7 +54,7 @@ class DWTDRLBP(TransformerMixin, BaseEstimator):
         self.jpeg_quality = jpeg_quality
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any = None, y: Any = None) -> "DWTDRLBP":
+    def fit(self, X: object = None, y: object = None) -> "DWTDRLBP":
         """Check the settings."""
         if self.wavelet not in (wavelets := pywt.wavelist(kind="discrete")):
             raise unknown("wavelet", str(self.wavelet), wavelets)
@@ -58,48 +66,68 @@ class DWTDRLBP(TransformerMixin, BaseEstimator):
             raise InputError(f"a JPEG quality is from 1 to 100, not {self.jpeg_quality}")
         return self
 
-    def transform(self, X: Iterable[ImageLike]) -> np.ndarray:
-        """(images, features), ordered by channel, band, block and bin."""
-        if isinstance(X, str | bytes | os.PathLike | Image.Image):
-            raise InputError("transform takes a list of images; put a single one in a list")
+    def transform(self, X: Iterable[ImageLike | Photo]) -> Float32[np.ndarray, "images features"]:
+        """The features, ordered by channel, band, block and bin."""
         self.fit()
-        images = list(X)
+        images = list(each_image(X))
         features = np.empty((len(images), self.n_features), np.float32)
         threads = self.n_jobs if self.n_jobs and self.n_jobs > 0 else None
-        results = track(attempt_each(self.describe, images, threads), "Describing", len(images))
+        described = attempt_each(self.describe, images, threads, pixels=pixel_count)
+        results = track(described, "Describing", len(images))
         for index, (_, result) in enumerate(results):
             if isinstance(result, InputError):
                 raise result
             features[index] = result
         return features
 
-    def describe(self, image: ImageLike) -> np.ndarray:
+    def describe(self, image: ImageLike | Photo) -> Float32[np.ndarray, " features"]:
         """The features of one image."""
-        if self.jpeg_quality is not None:
-            image = encode_jpeg(read_image(image), self.jpeg_quality)
-        planes = self._planes(image)
+        photo = read_photo(image)
+        if self.jpeg_quality is None:
+            planes = self._stored_planes(photo.content) if photo.rgba is None else None
+            planes = [plane[photo.box] for plane in planes] if planes else chroma(photo.interior)
+        else:
+            content = encode_jpeg(photo.interior, self.jpeg_quality)
+            planes = self._stored_planes(content) or chroma(read_image(content))
         histograms = [drlbp(band, self._grid) for p in planes for band in bands(p, self.wavelet)]
-        return np.concatenate(histograms, None, dtype=np.float32)
+        features = np.concatenate(histograms, None, dtype=np.float32)
+        return features * 0 if _is_grey(photo.interior) else features
+
+    def describe_colour(self, photo: Photo) -> Float32[np.ndarray, " features"]:
+        """`describe`, but a photo without colour raises `NotApplicable`."""
+        if not (features := self.describe(photo)).any():
+            raise NotApplicable(NO_COLOUR)
+        return features
 
     @property
     def n_features(self) -> int:
-        return 2048 * self._grid[0] * self._grid[1]
+        return BLOCK_FEATURES * self._grid[0] * self._grid[1]
 
     @property
-    def _grid(self) -> Any:
-        return (self.grid,) * 2 if isinstance(self.grid, numbers.Number) else self.grid
+    def _grid(self) -> tuple[int, int]:
+        grid = (self.grid,) * 2 if isinstance(self.grid, numbers.Number) else self.grid
+        return cast(tuple[int, int], grid)
 
-    def _planes(self, image: ImageLike) -> list[np.ndarray]:
-        if self.chroma == "stored" and isinstance(image, str | bytes | os.PathLike):
-            with open_image(image) as file:
-                # A JPEG that holds RGB says so with Adobe's transform 0.
-                if file.format in ("JPEG", "MPO") and file.info.get("adobe_transform") != 0:
-                    file.draft("YCbCr", None)
-                if file.mode == "YCbCr":
-                    return [np.asarray(plane) for plane in upright(file).split()[1:]]
-        return chroma(read_image(image))
+    def _stored_planes(self, content: bytes | None) -> list[Int[np.ndarray, "h w"]] | None:
+        """Cb and Cr as a JPEG file holds them, upright, if those are wanted and there."""
+        if self.chroma != "stored" or not (content and content.startswith(b"\xff\xd8")):
+            return None
+        # With a second end marker, a file that has lost its own decodes too.
+        with Image.open(io.BytesIO(content + b"\xff\xd9")) as file:
+            # A JPEG that holds RGB says so with Adobe's transform 0.
+            if file.info.get("adobe_transform") != 0:
+                file.draft("YCbCr", None)
+            if file.mode != "YCbCr":
+                return None
+            return [np.asarray(plane) for plane in ImageOps.exif_transpose(file).split()[1:]]
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         return tags
+
+
+def _is_grey(pixels: UInt8[np.ndarray, "h w 3"]) -> bool:
+    # A sparse look is enough to settle it for almost every colour photo.
+    planes = (plane for step in (16, 1) for plane in chroma(pixels[::step, ::step]))
+    return all(abs(plane).max() <= _TINT for plane in planes)

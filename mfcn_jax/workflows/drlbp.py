@@ -1,28 +1,41 @@
 """The DWT-DRLBP jobs: cross-validate, fit and predict."""
 
-import os
+import contextlib
+import hashlib
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 from sklearn.pipeline import make_pipeline
 
 from mfcn_jax.datasets.folders import find_images
 from mfcn_jax.datasets.opening import open_dataset
 from mfcn_jax.datasets.samples import Dataset, Sample, refuse_exclusions
-from mfcn_jax.drlbp import DWTDRLBP, SpliceClassifier, load_model, save_model
+from mfcn_jax.datasets.seen import seen_in
+from mfcn_jax.drlbp import DWTDRLBP, SpliceClassifier, load_model
 from mfcn_jax.drlbp.crossval import SCORES, cross_validate
-from mfcn_jax.drlbp.described import ALIKE, Described, combine, describe
+from mfcn_jax.drlbp.described import REENCODED, Described, combine, describe
+from mfcn_jax.drlbp.descriptor import NO_COLOUR
+from mfcn_jax.drlbp.model import FIT, encode_model, settings, stored_identity
 from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation.verdict import CLEAR, FLAGGED
 from mfcn_jax.report.plots import roc_plot
 from mfcn_jax.report.tables import Table
-from mfcn_jax.storage.output import refuse_foreign, short_names, write_bytes, write_json
+from mfcn_jax.storage import paths
+from mfcn_jax.storage.folder import claim, claim_file
+from mfcn_jax.storage.output import encode_json, short_names
+from mfcn_jax.storage.record import Json
+
+
+def _identity(data: Sequence[str], descriptor: DWTDRLBP, classifier: SpliceClassifier) -> Json:
+    # A digest, because a model file is passed on and must not hold the paths.
+    places = ascii([paths.real(paths.checked(path)) for path in data]).encode()
+    return settings(descriptor, classifier) | {"data": hashlib.sha256(places).hexdigest()}
 
 
 def _describe_all(
     data: Sequence[str], descriptor: DWTDRLBP, qualities: Sequence[int | None], strict: bool
 ) -> dict[str, Described]:
+    if len({paths.real(path) for path in data}) < len(data):
+        raise InputError(f"a dataset is given twice among {', '.join(data)}")
     datasets = [open_dataset(path, masks=False) for path in data]
     parts = [describe(dataset, descriptor, qualities) for dataset in datasets]
     if strict:
@@ -35,28 +48,33 @@ def crossval(
     descriptor: DWTDRLBP,
     classifier: SpliceClassifier,
     folds: int = 10,
-    out: Path | None = None,
+    out: paths.PathLike | None = None,
     strict: bool = False,
-) -> dict[str, Any]:
+) -> Json:
     """Run the protocol and its controls. `out` gets `crossval.json` and `roc.png`."""
-    if out:
-        refuse_foreign(out, "crossval.json", "roc.png")
-        out.mkdir(parents=True, exist_ok=True)
-    parts = _describe_all(data, descriptor, (None, ALIKE), strict)
-    result, curves = cross_validate(parts, classifier, folds)
-    result["settings"] = descriptor.get_params() | classifier.get_params()
-    if out:
-        write_json(out / "crossval.json", result)
-        write_bytes(out / "roc.png", roc_plot(curves))
+    identity = _identity(data, descriptor, classifier) | {"folds": folds}
+    with (
+        contextlib.nullcontext()
+        if out is None
+        else claim(out, "drlbp crossval", identity) as folder
+    ):
+        if folder:
+            folder.reserve(["crossval.json", "roc.png"])
+        parts = _describe_all(data, descriptor, (None, REENCODED), strict)
+        result, curves = cross_validate(parts, classifier, folds)
+        result["settings"] = descriptor.get_params() | classifier.get_params()
+        if folder:
+            folder.write("crossval.json", encode_json(result))
+            folder.write("roc.png", roc_plot(curves))
     return result
 
 
-def studies(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def studies(result: Json) -> dict[str, Json]:
     """Each dataset's result, then the combined one if there are several."""
     return result["datasets"] | ({"combined": result} if len(result["datasets"]) > 1 else {})
 
 
-def tables(result: dict[str, Any]) -> list[Table]:
+def tables(result: Json) -> list[Table]:
     """Breakdowns, scores and controls."""
     named = studies(result)
     groups = [
@@ -77,16 +95,16 @@ def tables(result: dict[str, Any]) -> list[Table]:
         [name, *(control["accuracy"] for control in r["controls"].values()), r["guessing"]]
         for name, r in named.items()
     ]
-    keys = ["train", "test", "reencoded", "accuracy", "auc", "guessing"]
+    keys = ["train", "test", "reencoded", "images", "accuracy", "auc", "guessing"]
     transfers = [[row[key] for key in keys] for row in result["cross_dataset"]]
     every = [
         Table(["", "images", "accuracy"], groups),
         Table(["", "tampered", "authentic", *SCORES], main),
         Table(
-            ["accuracy of controls", "headers only", "saved alike", "grouped by host", "guessing"],
+            ["accuracy of controls", "headers only", "re-encoded", "grouped by host", "guessing"],
             controls,
         ),
-        Table(["trained on", "tested on", "saved alike", *keys[3:]], transfers),
+        Table(["trained on", "tested on", "re-encoded", *keys[3:]], transfers),
     ]
     return [table for table in every if table.rows]
 
@@ -95,27 +113,22 @@ def fit(
     data: Sequence[str],
     descriptor: DWTDRLBP,
     classifier: SpliceClassifier,
-    out: Path,
+    out: paths.PathLike,
     strict: bool = False,
-) -> dict[str, Any]:
+) -> Json:
     """Fit on all the images, and write the model file."""
-    if out.exists():
-        try:
-            load_model(out)
-        except InputError:
+    identity, quality = _identity(data, descriptor, classifier), descriptor.jpeg_quality
+    with claim_file(out, FIT, identity, stored_identity) as write:
+        whole = combine(list(_describe_all(data, descriptor, [quality], strict).values()))
+        tampered, authentic = int(whole.labels.sum()), int((1 - whole.labels).sum())
+        if not (tampered and authentic):
             raise InputError(
-                f"{out} exists and is not a DWT-DRLBP model; choose another name"
-            ) from None
-    out.parent.mkdir(parents=True, exist_ok=True)
-    quality = descriptor.jpeg_quality
-    whole = combine(list(_describe_all(data, descriptor, [quality], strict).values()))
-    tampered, authentic = int(whole.labels.sum()), int((1 - whole.labels).sum())
-    if not (tampered and authentic):
-        raise InputError(
-            f"both classes are needed: there are {tampered} tampered, {authentic} authentic"
-        )
-    classifier.fit(whole.features[quality], whole.labels, whole.hosts)
-    save_model(make_pipeline(descriptor, classifier), out)
+                f"both classes are needed, and {tampered} tampered and {authentic} authentic "
+                "images are in colour and can be read"
+            )
+        classifier.fit(whole.features[quality], whole.labels, whole.hosts)
+        seen = seen_in([(image.sample, image.digest) for image in whole.facts])
+        write(encode_model(make_pipeline(descriptor, classifier), identity["data"], seen))
     return {
         "model": str(out),
         "tampered": tampered,
@@ -126,23 +139,29 @@ def fit(
     }
 
 
-def predict(paths: Sequence[str], model: str | os.PathLike[str]) -> dict[str, Any]:
-    """Each image's probability of a splice, most suspect first."""
+def predict(photos: Sequence[str], model: paths.PathLike) -> Json:
+    """Each image's probability of a splice, most suspect first. Grey ones are under `failed`."""
     descriptor, classifier = load_model(model)
-    files, passed_over = find_images(paths)
-    quality, photos = (
-        descriptor.jpeg_quality,
-        Dataset("", "photos", [Sample(f, False) for f in files]),
-    )
-    described = describe(photos, descriptor, [quality])
-    if not described.samples:
+    files, passed_over = find_images(photos)
+    dataset = Dataset("", "photos", [Sample(file, False) for file in files])
+    described = describe(dataset, descriptor, [descriptor.jpeg_quality])
+    (features,) = described.features.values()
+    if not described.facts and all(e.reason != NO_COLOUR for e in described.excluded):
         raise InputError(f"no image could be read: {described.excluded[0].reason}")
-    chances = classifier.predict_proba(described.features[quality])[:, 1].tolist()
+    chances = classifier.predict_proba(features)[:, 1].tolist() if described.facts else []
     images = [
-        {"path": sample.image, "probability": chance, "verdict": FLAGGED if chance > 0.5 else CLEAR}
-        for chance, sample in sorted(
-            zip(chances, described.samples, strict=True), key=lambda p: -p[0]
-        )
+        {
+            "path": image.sample.image,
+            "probability": chance,
+            "verdict": FLAGGED if chance > 0.5 else CLEAR,
+            "frame": image.frame,
+            "frames": image.frames,
+        }
+        for chance, image in zip(chances, described.facts, strict=True)
     ]
-    failed = [entry._asdict() for entry in described.excluded]
-    return {"images": images, "failed": failed, "passed_over": len(passed_over)}
+    return {
+        "images": sorted(images, key=lambda image: -image["probability"]),
+        "failed": [entry._asdict() for entry in described.excluded],
+        "passed_over": len(passed_over),
+        "passed_over_files": passed_over,
+    }

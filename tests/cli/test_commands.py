@@ -50,7 +50,7 @@ assert "jax" not in sys.modules
         ("data forge empty --out o", "holds no image"),
         ("data masks DATA --out o", "shares a group"),
         ("drlbp crossval --data DATA --folds 20", "lower --folds"),
-        ("drlbp fit --data DATA --out file", "is not a DWT-DRLBP model"),
+        ("drlbp fit --data DATA --out file", "is not from `mfcn drlbp fit`"),
         ("drlbp predict DATA --model MODEL", "not a DWT-DRLBP model"),
         ("bench --size 256", "like 256x384"),
     ],
