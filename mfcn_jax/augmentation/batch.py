@@ -1,13 +1,15 @@
 """From the batch that the host sends to the one that the network sees."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt8
 
 from mfcn_jax.augmentation.forging import forge
 from mfcn_jax.augmentation.perturbations import perturb
+from mfcn_jax.augmentation.planes import Label, Rgb
 from mfcn_jax.augmentation.settings import Forge, Perturb
 from mfcn_jax.runtime.batching import for_each_image
 
@@ -16,24 +18,23 @@ class Batch(NamedTuple):
     """Square windows of images, as NumPy or JAX arrays.
 
     Attributes:
-        image: uint8 (N, S, S, 3).
-        label: uint8 (N, S, S). For a photo to be forged: the cover of an object, 0..255.
-        donor: uint8 (N, S, S, 4), RGB and such a cover, or None when nothing is forged.
-        forged: bool (N,), true for an untouched photo that is there to be forged.
+        label: see `labels`. For a photo to be forged, the alpha of an object in 0..255.
+        donor: the RGB and such an alpha of a second photo, or None when nothing is forged.
+        forged: true for an untouched photo that is there to be forged.
     """
 
-    image: Any
-    label: Any
-    donor: Any
-    forged: Any
+    image: UInt8[np.ndarray | Array, "n s s 3"]
+    label: UInt8[np.ndarray | Array, "n s s"]
+    donor: UInt8[np.ndarray | Array, "n s s 4"] | None
+    forged: Bool[np.ndarray | Array, " n"]
 
 
 def augment(
-    batch: Batch, key: Array, crop: int, perturbing: Perturb, forging: Forge
-) -> tuple[Array, Array, Array]:
-    """uint8 images (N, crop, crop, 3), their labels, and the kind (N,) of what was forged."""
+    batch: Batch, key: PRNGKeyArray, crop: int, perturbing: Perturb, forging: Forge
+) -> tuple[UInt8[Array, "n crop crop 3"], UInt8[Array, "n crop crop"], Int[Array, " n"]]:
+    """The images, their labels, and the index in `forging.KINDS` of what was forged in each."""
 
-    def planes(image: Array) -> Array:
+    def planes(image: UInt8[Array, "s s c"]) -> Rgb:
         return image.transpose(2, 0, 1).astype(jnp.float32)
 
     def augment_one(pair: tuple[Batch, Array]) -> tuple[Array, Array, Array]:
@@ -41,7 +42,7 @@ def augment(
         image, label, kind = planes(one.image), one.label, jnp.zeros((), jnp.int32)
         if (donor := one.donor) is not None:
 
-            def forged() -> tuple[Array, Array, Array]:
+            def forged() -> tuple[Rgb, Label, Int[Array, ""]]:
                 host = jnp.concatenate([image, label[None]])
                 result, mask, kind = forge(host, planes(donor), forge_key, forging)
                 return result, mask.astype(jnp.uint8), kind

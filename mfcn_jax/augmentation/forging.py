@@ -1,22 +1,23 @@
-"""Forging one splice or copy-move from untouched photos: float planes (C, S, S) in 0..255."""
+"""Forging one splice or copy-move from untouched photos, each a square."""
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from mfcn_jax.augmentation.draws import Draws
-from mfcn_jax.augmentation.jpeg import to_levels
+from mfcn_jax.augmentation.jpeg import round_to_8_bits
 from mfcn_jax.augmentation.perturbations import add_noise, blur, compress
+from mfcn_jax.augmentation.planes import Plane, Point, Rgb, Rgba
 from mfcn_jax.augmentation.regions import cut_out, random_region, smooth_field
 from mfcn_jax.augmentation.settings import Forge
 
 KINDS = ("untouched", "splice", "copy-move")
 
 
-def _recolour(image: Array, draws: Draws) -> Array:
+def _recolour(image: Rgb, draws: Draws) -> Rgb:
     """Turn the hues and raise the contrast, so that a vivid colour is no sign of a paste."""
     grey = (image[0] + image[1] + image[2]) / 3
     angle = draws.chance(0.5) * draws.uniform(-1, 1) ** 3 * np.pi
@@ -26,25 +27,25 @@ def _recolour(image: Array, draws: Draws) -> Array:
     return jnp.clip(grey + draws.log_uniform(0.7, 2) * colour, 0, 255)
 
 
-def _history(image: Array, key: Array, recoloured: float) -> Array:
+def _history(image: Rgb, key: PRNGKeyArray, recoloured: float) -> Rgb:
     """What a camera and earlier saves might have done: tone, sharpness, noise and compression."""
-    draws = Draws(key, 32)
+    draws = Draws(key)
 
-    def tone(x: Array) -> Array:
+    def tone(x: Rgb) -> Rgb:
         gains = draws.uniform(0.9, 1.1, (3, 1, 1)) * draws.uniform(0.7, 1.2)
         return x * gains + draws.uniform(-20, 15)
 
-    def sharpness(x: Array) -> Array:
+    def sharpness(x: Rgb) -> Rgb:
         return x + draws.uniform(-1, 2) * (x - blur(x, draws.uniform(0.5, 1), 1))
 
     image = draws.sometimes(recoloured, lambda x: _recolour(x, draws), image)
     image = draws.sometimes(0.45, tone, image)
     image = draws.sometimes(0.5, sharpness, image)
     image = draws.sometimes(0.2, lambda x: add_noise(x, draws.key(), draws.uniform(30, 48)), image)
-    return to_levels(draws.sometimes(0.6, lambda x: compress(x, draws, (60, 98)), image))
+    return round_to_8_bits(draws.sometimes(0.6, lambda x: compress(x, draws, (60, 98)), image))
 
 
-def _warp(image: Array, draws: Draws, origin: Array, target: Array) -> Array:
+def _warp(image: Rgba, draws: Draws, origin: Point, target: Point) -> Rgba:
     """Move `origin` to `target`, and turn, resize, flip and deform about it."""
     size = image.shape[1]
     angle = draws.chance(0.35) * draws.uniform(-1, 1) ** 3 * np.pi
@@ -59,8 +60,8 @@ def _warp(image: Array, draws: Draws, origin: Array, target: Array) -> Array:
     at = jnp.clip(size - 1 - abs(size - 1 - abs(at)), 0, size - 1.001)
     (row, column), (down, across) = at.astype(jnp.int32), at - jnp.floor(at)
     # One gather of packed pixels for each corner costs a quarter of one for each plane.
-    red, green, blue, cover = image.astype(jnp.int32)
-    packed = (red | green << 8 | blue << 16 | cover << 24).ravel()
+    red, green, blue, outline = image.astype(jnp.int32)
+    packed = (red | green << 8 | blue << 16 | outline << 24).ravel()
     shifts = np.array([0, 8, 16, 24], np.int32)[:, None, None]
     result = jnp.zeros(())
     for i, row_weight in enumerate([1 - down, down]):
@@ -70,40 +71,42 @@ def _warp(image: Array, draws: Draws, origin: Array, target: Array) -> Array:
     return result.at[3].multiply(inside)
 
 
-def _shift(image: Array, origin: Array, target: Array) -> Array:
+def _shift(image: Rgba, origin: Point, target: Point) -> Rgba:
     """Move `origin` to `target`, by whole pixels and at most half the side."""
     margin = image.shape[1] // 2
     row, column = (margin + origin - target).astype(jnp.int32)
     margins = [(0, 0), (margin, margin), (margin, margin)]
-    colours, cover = jnp.pad(image[:3], margins, "symmetric"), jnp.pad(image[3:], margins)
-    padded = jnp.concatenate([colours, cover])
+    colours, outline = jnp.pad(image[:3], margins, "symmetric"), jnp.pad(image[3:], margins)
+    padded = jnp.concatenate([colours, outline])
     return jax.lax.dynamic_slice(padded, (0, row, column), image.shape)
 
 
-def _centre(cover: Array) -> Array:
+def _centre(outline: Plane) -> Point:
     """The (row, column) of a plane's centre of mass."""
-    places = np.arange(len(cover), dtype=np.float32)
-    return jnp.stack([cover.sum(1) @ places, cover.sum(0) @ places]) / (cover.sum() + 1)
+    places = np.arange(len(outline), dtype=np.float32)
+    return jnp.stack([outline.sum(1) @ places, outline.sum(0) @ places]) / (outline.sum() + 1)
 
 
-def forge(host: Array, donor: Array, key: Array, settings: Forge) -> tuple[Array, Array, Array]:
-    """The RGB image, its bool (S, S) mask, and the index in `KINDS` of what was done.
+def forge(
+    host: Rgba, donor: Rgba, key: PRNGKeyArray, settings: Forge
+) -> tuple[Rgb, Bool[Array, "h w"], Int[Array, ""]]:
+    """The RGB image, its mask, and the index in `KINDS` of what was done.
 
-    The fourth plane of `host` and `donor` covers an object to cut out, or is zero. The mask holds
+    The fourth plane of `host` and `donor` outlines an object to cut out, or is zero. The mask holds
     the pixels that are more donor than host. A host that stays untouched gets the same kind of
     history as one that does not, so that the history tells nothing.
     """
-    draws = Draws(key, 600)
+    draws = Draws(key)
     size, copied = host.shape[1], draws.chance(settings.copy_move)
-    cover = jnp.where(copied, draws.chance(0.5) * host[3], donor[3])
+    outline = jnp.where(copied, draws.chance(0.5) * host[3], donor[3])
     history = partial(_history, recoloured=settings.recoloured)
     host = history(host[:3], draws.key())
 
-    def paste(_: object) -> tuple[Array, Array]:
+    def paste(_: object) -> tuple[Rgb, Bool[Array, "h w"]]:
         source = jax.lax.cond(copied, lambda: host, lambda: history(donor[:3], draws.key()))
         # Other pieces come from the middle, where objects are and where it is seldom mirrored.
-        outlined = cover.any()
-        origin = jnp.where(outlined, _centre(cover), size * draws.uniform(0.3, 0.7, (2,)))
+        outlined = outline.any()
+        origin = jnp.where(outlined, _centre(outline), size * draws.uniform(0.3, 0.7, (2,)))
         large = draws.chance(settings.large) & ~copied  # Most of these run out of the frame.
         radii = 0.08 + 0.22 * large, 0.55 - 0.27 * copied
         angle = draws.uniform(0, 2 * np.pi)
@@ -114,7 +117,7 @@ def forge(host: Array, donor: Array, key: Array, settings: Forge) -> tuple[Array
             draws.chance(settings.warped ** (1 + 0.5 * copied)),
             lambda x: _warp(x, draws, *move),
             lambda x: _shift(x, *move),
-            jnp.concatenate([source, cover[None]]),
+            jnp.concatenate([source, outline[None]]),
         )
         source = moved[:3]
         alpha = jax.lax.cond(
@@ -129,7 +132,7 @@ def forge(host: Array, donor: Array, key: Array, settings: Forge) -> tuple[Array
         # Forgers pick or tint a donor to suit its new place.
         gap = ((host - source) * alpha).sum((1, 2), keepdims=True) / (alpha.sum() + 1)
         source += draws.chance(settings.tinted * (1 - 0.8 * copied)) * draws.uniform(0, 0.9) * gap
-        return to_levels(host + alpha * (source - host)), alpha > 0.5
+        return round_to_8_bits(host + alpha * (source - host)), alpha > 0.5
 
     untouched = host, jnp.zeros(host.shape[1:], bool)
     image, mask = draws.sometimes(1 - settings.untouched, paste, untouched)

@@ -1,15 +1,15 @@
-"""Labels: uint8 (..., H, W), each pixel `AUTHENTIC`, `SPLICED` or `PADDING`."""
+"""Labels: uint8 (..., H, W), each pixel `AUTHENTIC`, `TAMPERED` or `PADDING`."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, Bool, UInt8
 
-AUTHENTIC, SPLICED, PADDING = 0, 1, 2
+AUTHENTIC, TAMPERED, PADDING = 0, 1, 2
 
 
-def _dilate(mask: Array, radius: int) -> Array:
+def _dilate(mask: Bool[Array, "*n h w"], radius: int) -> Bool[Array, "*n h w"]:
     for axis in mask.ndim - 2, mask.ndim - 1:
         size = mask.shape[axis]
         padded = jnp.pad(
@@ -22,9 +22,9 @@ def _dilate(mask: Array, radius: int) -> Array:
     return mask
 
 
-def edge_label(label: Array, width: int) -> Array:
+def edge_label(label: UInt8[Array, "*n h w"], width: int) -> Bool[Array, "*n h w"]:
     """The band, `width` pixels to each side, where the dilated mask meets the dilated background.
 
     Neither the frame nor padding is background, so they draw no edge.
     """
-    return _dilate(label == SPLICED, width) & _dilate(label == AUTHENTIC, width)
+    return _dilate(label == TAMPERED, width) & _dilate(label == AUTHENTIC, width)

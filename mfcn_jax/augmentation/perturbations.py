@@ -5,15 +5,15 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from mfcn_jax.augmentation.draws import Draws
-from mfcn_jax.augmentation.jpeg import jpeg, to_levels
+from mfcn_jax.augmentation.jpeg import jpeg, round_to_8_bits
+from mfcn_jax.augmentation.planes import Label, Rgb
 from mfcn_jax.augmentation.settings import Perturb
 
 
-def blur(image: Array, sigma: ArrayLike, limit: float) -> Array:
+def blur(image: Float[Array, "*c h w"], sigma: ArrayLike, limit: float) -> Float[Array, "*c h w"]:
     """SciPy's Gaussian filter over the last two axes, for a `sigma` of at most `limit` pixels."""
     reach = int(4 * limit + 0.5)
     offsets = np.arange(-reach, reach + 1, dtype=np.float32)
@@ -30,13 +30,13 @@ def blur(image: Array, sigma: ArrayLike, limit: float) -> Array:
     return image
 
 
-def add_noise(image: Array, key: Array, snr: ArrayLike) -> Array:
+def add_noise(image: Rgb, key: PRNGKeyArray, snr: ArrayLike) -> Rgb:
     """White Gaussian noise at `snr` dB, with the image's mean square as the signal's power."""
     deviation = jnp.sqrt(jnp.mean(image * image) / 10 ** (jnp.asarray(snr) / 10))
-    return image + deviation * jax.random.normal(key, image.shape)
+    return image + deviation * jax.random.normal(key, image.shape, image.dtype)
 
 
-def compress(image: Array, draws: Draws, qualities: tuple[int, int]) -> Array:
+def compress(image: Rgb, draws: Draws, qualities: tuple[int, int]) -> Rgb:
     """JPEG at a random quality, with 4:2:0 chroma two times in three."""
     return jpeg(image, draws.uniform(qualities[0], qualities[1] + 1), draws.chance(2 / 3))
 
@@ -47,8 +47,8 @@ def window_size(crop: int, settings: Perturb) -> int:
 
 
 def _crop(
-    image: Array, label: Array, draws: Draws, crop: int, scales: tuple[float, float]
-) -> tuple[Array, Array]:
+    image: Rgb, label: Label, draws: Draws, crop: int, scales: tuple[float, float]
+) -> tuple[Rgb, Label]:
     if scales == (1, 1):
         return image, label
     scale = draws.log_uniform(*scales)
@@ -61,10 +61,10 @@ def _crop(
 
 
 def perturb(
-    image: Array, label: Array, key: Array, crop: int, settings: Perturb
-) -> tuple[Array, Array]:
-    """A random crop of a square image and its (H, W) label: rescaled, flipped and degraded."""
-    draws = Draws(key, 16)
+    image: Rgb, label: Label, key: PRNGKeyArray, crop: int, settings: Perturb
+) -> tuple[Rgb, Label]:
+    """A random crop of a square image and its label: rescaled, flipped and degraded."""
+    draws = Draws(key)
     image, label = _crop(image, label, draws, crop, settings.scale)
     image, label = draws.sometimes(
         settings.flip, lambda both: (both[0][..., ::-1], both[1][..., ::-1]), (image, label)
@@ -75,4 +75,4 @@ def perturb(
     image = draws.sometimes(
         settings.jpeg, lambda x: compress(x, draws, settings.jpeg_quality), image
     )
-    return to_levels(image), label
+    return round_to_8_bits(image), label

@@ -3,20 +3,21 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float
 
 from mfcn_jax.augmentation.draws import Draws
 from mfcn_jax.augmentation.perturbations import blur
+from mfcn_jax.augmentation.planes import Plane, Point, Rgb, Scalar
 
 _CORNERS = 8
 
 
-def smooth_field(draws: Draws, cells: int, shape: tuple[int, ...]) -> Array:
+def smooth_field(draws: Draws, cells: int, shape: tuple[int, ...]) -> Float[Array, "..."]:
     """Noise of about -1..1 that varies `cells` times along each of the last two axes."""
     return jax.image.resize(draws.uniform(-1, 1, (*shape[:-2], cells, cells)), shape, "cubic")
 
 
-def _outline(draws: Draws, u: Array, v: Array) -> Array:
+def _outline(draws: Draws, u: Plane, v: Plane) -> Plane:
     """A field that is 1 at the origin and 0 on a circle, a square or a polygon around it."""
     kind = draws.uniform()
     square = kind < 0.15
@@ -30,7 +31,7 @@ def _outline(draws: Draws, u: Array, v: Array) -> Array:
     return 1 - jnp.where(kind < 0.4, polygon, jnp.sqrt(u * u + v * v))
 
 
-def _likeness(draws: Draws, colours: Array, centre: Array, radius: Array) -> Array:
+def _likeness(draws: Draws, colours: Rgb, centre: Point, radius: Scalar) -> Plane:
     """-1..1: whether a pixel's colour is nearer to those at the centre or to those around it."""
     angles = draws.uniform(0, 2 * np.pi, (14,))
     reach = jnp.concatenate([draws.uniform(0, 0.5, (4,)), draws.uniform(1.2, 2, (10,))]) * radius
@@ -43,11 +44,11 @@ def _likeness(draws: Draws, colours: Array, centre: Array, radius: Array) -> Arr
 
 
 def random_region(
-    draws: Draws, donor: Array, centre: Array, radii: tuple[Array, Array], objects: float
-) -> Array:
-    """How much of each pixel, 0..1, a random region at `centre` of a (3, S, S) donor covers.
+    draws: Draws, donor: Rgb, centre: Point, radii: tuple[Scalar, Scalar], objects: float
+) -> Plane:
+    """The alpha of a random region at `centre` of a square donor.
 
-    Its radius lies between `radii` times S. With the chance `objects`, the outline is drawn
+    Its radius lies between `radii` times the side. With the chance `objects`, the outline is drawn
     towards the donor's own edges.
     """
     size = donor.shape[1]
@@ -59,26 +60,26 @@ def random_region(
     u = (x * jnp.cos(angle) + y * jnp.sin(angle)) * stretch
     v = (y * jnp.cos(angle) - x * jnp.sin(angle)) / stretch
 
-    def lasso(field: Array) -> Array:
+    def lasso(field: Plane) -> Plane:
         coarse, fine = (smooth_field(draws, cells, field.shape) for cells in (6, 16))
         return field + draws.uniform(0.1, 0.6) * coarse + draws.uniform(0, 0.25) * fine
 
-    def follow_objects(field: Array) -> Array:
+    def follow_objects(field: Plane) -> Plane:
         colours = jax.image.resize(donor, (3, half, half), "linear")
         return field + 1.3 * blur(_likeness(draws, colours, centre, radius), 1.5, 1.5)
 
     field = draws.sometimes(0.35, lasso, _outline(draws, u, v))
     field = draws.sometimes(objects, follow_objects, field)
-    return _cover(jax.image.resize(field, (size, size), "linear"))
+    return _alpha(jax.image.resize(field, (size, size), "linear"))
 
 
-def cut_out(draws: Draws, cover: Array) -> Array:
-    """An object's `cover`, 0..1, as a hand would trace it: a little inside, outside or astray."""
-    level = draws.uniform(0.35, 0.8) + draws.uniform(0, 0.19) * smooth_field(draws, 12, cover.shape)
-    return _cover(blur(cover, draws.uniform(0.8, 2), 1.5) - level)
+def cut_out(draws: Draws, alpha: Plane) -> Plane:
+    """An object's `alpha` as a hand would trace it: a little inside, outside or astray."""
+    level = draws.uniform(0.35, 0.8) + draws.uniform(0, 0.19) * smooth_field(draws, 12, alpha.shape)
+    return _alpha(blur(alpha, draws.uniform(0.8, 2), 1.5) - level)
 
 
-def _cover(field: Array) -> Array:
+def _alpha(field: Plane) -> Plane:
     """How much of each pixel lies where a smooth field is positive."""
     down, across = jnp.gradient(field)
     # The field over its slope is the distance to the outline, in pixels.
