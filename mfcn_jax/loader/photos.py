@@ -3,62 +3,85 @@
 from typing import Literal
 
 import numpy as np
+from jaxtyping import Int, UInt8
 from PIL import Image
 
 from mfcn_jax.augmentation.batch import Batch
-from mfcn_jax.decoding.images import open_image, read_image, resize
+from mfcn_jax.decoding.images import read_image, resize
 from mfcn_jax.decoding.masks import read_objects
 
 _FILTERS = (Image.Resampling.LANCZOS, Image.Resampling.BICUBIC, Image.Resampling.HAMMING)
 _LARGEST = 1024  # The shorter side, to which a larger photo is reduced.
 
 
-class Photo:
-    """A decoded photo and the label map of its objects, each from a path or from bytes."""
+def reduced_size(height: int, width: int) -> tuple[int, int]:
+    factor = min(1, _LARGEST / min(height, width))
+    return round(height * factor), round(width * factor)
 
-    def __init__(self, file: bytes | str, objects: bytes | str | None) -> None:
-        with open_image(file) as image:
-            image.draft(None, (_LARGEST, _LARGEST))  # A JPEG decodes much faster at a half or less.
-            pixels = read_image(image)
-        factor = min(1, _LARGEST / min(pixels.shape[:2]))
-        height, width = (round(side * factor) for side in pixels.shape[:2])
-        self._pixels = resize(pixels, height, width)
-        self._labels, self._weights = np.zeros((0, 0), np.uint8), np.zeros(255)
-        if objects:
-            image = Image.fromarray(read_objects(objects))
-            image = image.resize((width, height), Image.Resampling.NEAREST)
-            self._labels = labels = np.asarray(image)
-            frame = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
-            framed = np.bincount(frame, minlength=256) / len(frame)
-            # Large objects are likelier, but not a backdrop that runs along the frame.
-            self._weights = (np.sqrt(image.histogram()) / (1 + 300 * framed**2))[1:]
-        self.nbytes = self._pixels.nbytes + self._labels.nbytes
 
-    def window(self, size: int, objects: float, rng: np.random.Generator) -> np.ndarray:
+def decode_for_forging(file: bytes, objects: bytes | None) -> list[UInt8[np.ndarray, "..."]]:
+    """The arguments of `ForgingPhoto`, from a photo's file and that of its label map."""
+    pixels = read_image(file, at_least=_LARGEST)
+    height, width = reduced_size(*pixels.shape[:2])
+    labels, weights = np.zeros((0, 0), np.uint8), np.zeros(255)
+    if objects:
+        image = Image.fromarray(read_objects(objects))
+        image = image.resize((width, height), Image.Resampling.NEAREST)
+        labels = np.asarray(image)
+        frame = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
+        framed = np.bincount(frame, minlength=256) / len(frame)
+        # Large objects are likelier, but not a backdrop that runs along the frame.
+        weights = (np.sqrt(image.histogram()) / (1 + 300 * framed**2))[1:]
+    return [resize(pixels, height, width), labels, weights.view(np.uint8)]
+
+
+class ForgingPhoto:
+    """A photo, the label map of its objects, and the bytes of each object's float64 weight."""
+
+    def __init__(
+        self,
+        pixels: UInt8[np.ndarray, "h w 3"],
+        labels: UInt8[np.ndarray, "..."],
+        weights: UInt8[np.ndarray, "..."],
+    ) -> None:
+        self._pixels, self._labels = pixels, labels.reshape(labels.shape[:2])
+        self._weights = np.frombuffer(weights.tobytes())
+
+    def window(
+        self, size: int, objects: float, rng: np.random.Generator
+    ) -> UInt8[np.ndarray, "s s 4"]:
         """A random square at a random scale; with the chance `objects`, one around an object.
 
-        Returns uint8 (size, size, 4): RGB, and how much of each pixel that object covers.
+        The fourth channel is that object's alpha.
         """
         shape = np.array(self._pixels.shape[:2])
         shorter, least = shape.min(), 0.7 * size
         window = np.zeros((size, size, 4), np.uint8)
         if self._weights.any() and rng.random() < objects:
             label = 1 + rng.choice(255, p=self._weights / self._weights.sum())
-            cover = (self._labels == label) * np.uint8(255)
-            left, top, right, bottom = Image.fromarray(cover).getbbox() or (0, 0, 1, 1)
+            alpha = (self._labels == label) * np.uint8(255)
+            left, top, right, bottom = Image.fromarray(alpha).getbbox() or (0, 0, 1, 1)
             extent = np.sqrt((right - left) * (bottom - top))
             span = int(min(max(5 * extent / 4 ** rng.random(), least), 1.8 * shorter))
             corner = np.array([top + bottom - span, left + right - span]) / 2
             corner += rng.uniform(-0.15, 0.15, 2) * span
             corner = corner.clip(np.minimum(shape - span, 0), np.maximum(shape - span, 0))
             corner = corner.astype(int)
-            window[..., 3] = _square(cover, corner, span, size, Image.Resampling.BOX, "constant")
+            window[..., 3] = _square(alpha, corner, span, size, Image.Resampling.BOX, "constant")
         else:
             span = min(shorter, int(least * (shorter / least) ** rng.random() ** 0.5))
             corner = rng.integers(shape - span + 1)
         resampling = _FILTERS[rng.integers(3)]
         window[..., :3] = _square(self._pixels, corner, span, size, resampling, "symmetric")
         return window[:, ::-1] if rng.random() < 0.5 else window
+
+
+def Photo(path: str, objects: str | None) -> ForgingPhoto:
+    from mfcn_jax.storage.paths import read_bytes
+
+    return ForgingPhoto(
+        *decode_for_forging(read_bytes(path), read_bytes(objects) if objects else None)
+    )
 
 
 def choose_donor(host: int, count: int, rng: np.random.Generator) -> int:
@@ -68,7 +91,7 @@ def choose_donor(host: int, count: int, rng: np.random.Generator) -> int:
 
 
 def forging_example(
-    host: Photo, donor: Photo, size: int, objects: float, rng: np.random.Generator
+    host: ForgingPhoto, donor: ForgingPhoto, size: int, objects: float, rng: np.random.Generator
 ) -> Batch:
     """A window of each photo, as one example for `augment` to forge."""
     window = host.window(size, objects, rng)
@@ -76,13 +99,13 @@ def forging_example(
 
 
 def _square(
-    array: np.ndarray,
-    corner: np.ndarray,
+    array: UInt8[np.ndarray, "h w *c"],
+    corner: Int[np.ndarray, "2"],
     span: int,
     size: int,
     resampling: Image.Resampling,
     outside: Literal["symmetric", "constant"],
-) -> np.ndarray:
+) -> UInt8[np.ndarray, "s s *c"]:
     """The square of side `span` at `corner`, which may reach outside, resized to `size`."""
     (top, left), (bottom, right) = np.maximum(corner, 0), np.minimum(corner + span, array.shape[:2])
     shape = np.maximum(1, np.array([bottom - top, right - left]) * size // span)

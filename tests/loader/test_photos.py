@@ -8,16 +8,20 @@ from mfcn_jax.augmentation.forging import forge
 from mfcn_jax.augmentation.settings import Forge
 from mfcn_jax.datasets.opening import open_photos
 from mfcn_jax.decoding.masks import read_objects
-from mfcn_jax.loader.photos import Photo, forging_example
+from mfcn_jax.loader.photos import ForgingPhoto, decode_for_forging, forging_example
+
+
+def disc(outlined):
+    return ForgingPhoto(*decode_for_forging(*((f / "disc.png").read_bytes() for f in outlined)))
 
 
 @pytest.fixture
 def outlined(tmp_path, save):
     """A white disc on black, and its label map."""
     y, x = np.indices((150, 200))
-    disc = np.hypot(y - 60, x - 120) < 30
-    save(tmp_path / "photos/disc.png", np.dstack([disc * np.uint8(255)] * 3))
-    save(tmp_path / "photos/objects/disc.png", disc * np.uint8(3))
+    round_ = np.hypot(y - 60, x - 120) < 30
+    save(tmp_path / "photos/disc.png", np.dstack([round_ * np.uint8(255)] * 3))
+    save(tmp_path / "photos/objects/disc.png", round_ * np.uint8(3))
     return tmp_path / "photos", tmp_path / "photos/objects"
 
 
@@ -29,8 +33,8 @@ def test_label_maps_pair_with_photos_and_are_not_taken_for_photos(outlined, save
         open_photos(outlined[0], tmp_path / "others")
 
 
-def test_a_windows_cover_lies_on_its_object(outlined, rng):
-    photo = Photo(*(str(folder / "disc.png") for folder in outlined))
+def test_a_windows_alpha_lies_on_its_object(outlined, rng):
+    photo = disc(outlined)
     for _ in range(30):
         window = photo.window(64, 1, rng)
         assert (window[..., 3] == 255).sum() > 50 and window[window[..., 3] == 255].mean() > 245
@@ -39,7 +43,7 @@ def test_a_windows_cover_lies_on_its_object(outlined, rng):
 
 def test_an_outlined_object_is_what_gets_pasted(outlined, rng, monkeypatch):
     monkeypatch.setattr("mfcn_jax.augmentation.forging._history", lambda image, key, **_: image)
-    photo = Photo(*(str(folder / "disc.png") for folder in outlined))
+    photo = disc(outlined)
     settings, host = Forge(untouched=0.0, copy_move=0.0, blended=0.0), np.zeros((4, 96, 96), "f")
     run = jax.jit(lambda donor, key: forge(host, donor, key, settings))
     for seed in range(12):

@@ -1,16 +1,22 @@
-import contextlib
+import errno
 import json
+import os
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from mfcn_jax import open_dataset
-from mfcn_jax.augmentation.labels import PADDING
-from mfcn_jax.loader import stream as loader
-from mfcn_jax.loader.records import prepare
-from mfcn_jax.loader.windows import labelled_window
+from mfcn_jax import InputError, open_dataset
+from mfcn_jax.loader.records import prepare, unpack_mask
+
+
+def assert_whole(records):
+    for sample in records.dataset:
+        record, mask = records.source[records.positions[sample.image]], sample.read()[1]
+        assert record["image"] == Path(sample.image).read_bytes()
+        if sample.mask:
+            np.testing.assert_array_equal(unpack_mask(record["mask"], *mask.shape), mask)
 
 
 def test_records_keep_bytes_and_follow_the_files(tmp_path, splices, save, capsys):
@@ -18,16 +24,24 @@ def test_records_keep_bytes_and_follow_the_files(tmp_path, splices, save, capsys
     with (root / "images/s1.png").open("ab") as file:
         file.write(b"\0\0")
     (root / "images/s2.png").write_bytes((root / "images/s2.png").read_bytes()[:200])
-    first = prepare(open_dataset(root))
-    assert first.folder.rsplit("/", 1)[0] in capsys.readouterr().err
+    first = prepare(open_dataset(root), tmp_path / "cache [1]")
+    assert str(first.folder) in capsys.readouterr().err
     assert [(e.path, e.unreadable) for e in first.dataset.excluded] == [
         (str(root / "images/s2.png"), True)
     ]
-    for sample in first.dataset:
-        assert first.read(sample)["image"] == Path(sample.image).read_bytes()
-    assert prepare(open_dataset(root)).dataset == first.dataset and not capsys.readouterr().err
+    assert_whole(first)
+    again = prepare(open_dataset(root), tmp_path / "cache [1]")
+    assert again.dataset == first.dataset and not capsys.readouterr().err
     save(root / "masks/s3.png", np.zeros((72, 80), np.uint8))
     assert prepare(open_dataset(root)).digest != first.digest
+
+
+def test_tfds_reads_the_records(splices):
+    import tensorflow_datasets as tfds
+
+    records = prepare(open_dataset(splices))
+    source = tfds.builder_from_directory(records.folder / "2.0.0").as_data_source("samples")
+    assert len(source) == 35 and source[4]["image"] == records.source[4]["image"]
 
 
 def test_an_interrupted_preparation_is_not_taken_for_finished(tmp_path, splices, monkeypatch):
@@ -35,39 +49,49 @@ def test_an_interrupted_preparation_is_not_taken_for_finished(tmp_path, splices,
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("mfcn_jax.loader.records._checked_bytes", interrupt)
+        patch.setattr("mfcn_jax.loader.records._inspect", interrupt)
         prepare(open_dataset(splices), tmp_path)
-    records = prepare(open_dataset(splices), tmp_path)
-    assert all(records.read(sample)["image"] for sample in records.dataset)
+    assert_whole(prepare(open_dataset(splices), tmp_path))
 
 
+@pytest.mark.parametrize("name", ["*array_record*", "metadata.json", "seal.json"])
+def test_damaged_records_are_made_again(tmp_path, splices, name):
+    (file,) = prepare(open_dataset(splices), tmp_path).folder.glob(f"2.0.0/{name}")
+    os.truncate(file, file.stat().st_size // 2)
+    assert_whole(prepare(open_dataset(splices), tmp_path))
+
+
+def test_finished_records_are_only_read(tmp_path, splices, monkeypatch):
+    prepare(open_dataset(splices), tmp_path)
+    monkeypatch.setattr("mfcn_jax.loader.cache.hold", None)
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    assert_whole(prepare(open_dataset(splices), tmp_path))
+    assert before == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+
+
+def test_without_a_cache_the_files_are_read(tmp_path, splices, monkeypatch, capsys):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    cached = prepare(open_dataset(splices))
+    monkeypatch.setattr("mfcn_jax.loader.builder.write_records", full)
+    direct = prepare(open_dataset(splices), tmp_path)
+    assert "No space left" in capsys.readouterr().err
+    assert (direct.folder, direct.digest, direct.known) == (None, cached.digest, cached.known)
+    assert_whole(direct)
+    with pytest.raises(InputError, match="No space left"):
+        prepare(open_dataset(splices), tmp_path, required=True)
+
+
+@pytest.mark.slow
 def test_several_processes_may_prepare_at_once(start_mfcn, tmp_path, splices):
     runs = [
         start_mfcn("data", "prepare", splices, "--json", env={"TFDS_DATA_DIR": str(tmp_path)})
         for _ in "ab"
     ]
     printed = [run.communicate() for run in runs]
-    assert [json.loads(out)["tampered"] for out, _ in printed] == [23, 23]
-    assert sum("Preparing" in err for _, err in printed) == 1
-
-
-def test_sources_mix_by_weight_and_the_stream_resumes(splices):
-    records = prepare(open_dataset(splices))
-    tampered, authentic = records.dataset.samples[:23], records.dataset.samples[23:25]
-    stream = loader.examples(
-        [loader.Source(records, tampered, 1), loader.Source(records, authentic, 3)], 80, (), 0
-    )
-    with contextlib.closing(loader.batches(stream, 8)) as batches:
-        labels = np.stack([next(batches).label for _ in range(5)])
-    assert (labels == 1).any((2, 3)).mean() == 0.25
-    with contextlib.closing(loader.batches(stream, 8, start=3)) as batches:
-        np.testing.assert_array_equal(next(batches).label, labels[3])
-
-
-@pytest.mark.parametrize("size", [(10, 200), (2000, 3000)])
-def test_windows_have_one_shape_and_mark_their_padding(rng, size):
-    image, label = labelled_window(
-        np.zeros((*size, 3), np.uint8), np.ones(size, bool), 64, (384,), rng
-    )
-    assert image.shape == (64, 64, 3)
-    assert (label == PADDING).sum() == max(0, 64 - size[0]) * 64 == (label != 1).sum()
+    assert [(json.loads(out)["tampered"], json.loads(out)["stored"]) for out, _ in printed] == [
+        (23, 1)
+    ] * 2
+    for word in "Preparing", "Decoding":
+        assert sum(word in err for _, err in printed) == 1
