@@ -1,8 +1,8 @@
 #!/bin/bash
 # sbatch pipelines/slurm.sh mfcn --data /data/CASIA2 --out /data/runs/paper --set batch_size=64
 #
-# One task for each GPU. The data and the run's folder must be on a file system that all nodes
-# share. Two minutes before the time limit, SIGTERM saves a checkpoint; submit again to resume.
+# One task for each GPU; one for each node works too. The data and the run's folder must be
+# shared by all nodes. Two minutes before the time limit, SIGTERM saves a checkpoint; submit again to resume.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
 #SBATCH --gpus-per-node=4

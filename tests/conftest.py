@@ -22,6 +22,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    from mfcn_jax import tune_process
+
+    tune_process()  # For speed alone.
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

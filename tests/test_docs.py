@@ -3,7 +3,9 @@
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -30,10 +32,13 @@ def test_examples_run(page, mfcn, tmp_path, monkeypatch, splices, photos, save, 
 
     monkeypatch.setattr(Recipe, "load", load_small)
     monkeypatch.setattr("mfcn_jax.models.file.SHIPPED", model_file)
+    monkeypatch.setitem(sys.modules, "mlflow", mlflow := mock.MagicMock())
     monkeypatch.chdir(tmp_path)
     for language, code in BLOCKS.findall(page.read_text()):
         if language == "python":
-            exec(code, {})
+            exec(code, {"__name__": "__main__"})
+            if "mlflow" in code:
+                assert mlflow.log_metrics.call_args.args[0]["loss"] > 0
         elif language == "toml":
             (tmp_path / "example.toml").write_text(code)
             assert load("example.toml") != load("compact")

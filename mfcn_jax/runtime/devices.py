@@ -5,6 +5,8 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import PyTree
 
 CPU_OPTIONS = {
     # Eigen's products and convolutions beat YNNPACK's at our shapes; its sums do not.
@@ -13,25 +15,33 @@ CPU_OPTIONS = {
 }
 
 
-def jit(function: Callable[..., Any], **arguments: Any) -> Any:
-    """`jax.jit` with the tuned compiler options."""
-    options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
+def jit(
+    function: Callable[..., Any], platform: str | None = None, **arguments: Any
+) -> jax.stages.Wrapped:
+    """`jax.jit` with the compiler options that are tuned for `platform`, by default JAX's own."""
+    options = CPU_OPTIONS if (platform or jax.default_backend()) == "cpu" else None
     return jax.jit(function, compiler_options=options, **arguments)
 
 
-def device_mesh(devices: Sequence[Any]) -> jax.sharding.Mesh:
+def device_mesh(devices: Sequence[jax.Device]) -> Mesh:
     """One axis, over which batches are split."""
-    return jax.sharding.Mesh(np.array(devices), ("batch",))
+    return Mesh(np.array(devices), ("batch",))
 
 
-def split_over(mesh: jax.sharding.Mesh, batch: Any) -> Any:
-    """This host's NumPy arrays as its part of a batch on the mesh. JAX arrays stay as they are."""
+def platform_of(mesh: Mesh) -> str:
+    return mesh.devices.flat[0].platform
+
+
+def split_over(mesh: Mesh, batch: PyTree) -> PyTree[jax.Array]:
+    """Start sending this process's NumPy arrays to its devices, as its part of a batch."""
     sharding = jax.NamedSharding(mesh, jax.P("batch"))
 
-    def place(x: Any) -> jax.Array:
+    def place(x: np.ndarray | jax.Array) -> jax.Array:
         if sharding.is_fully_addressable or isinstance(x, jax.Array):
             return jax.device_put(x, sharding)
         return jax.make_array_from_process_local_data(sharding, x)
 
-    # A program whose input is still being copied would run on another thread: see `tune_process`.
-    return jax.block_until_ready(jax.tree.map(place, batch))
+    placed = jax.tree.map(place, batch)
+    # On CPU, a program whose input is still being copied would run on another thread, away from the
+    # memory that `tune_process` keeps. On a GPU this wait would last until the previous step ends.
+    return jax.block_until_ready(placed) if platform_of(mesh) == "cpu" else placed

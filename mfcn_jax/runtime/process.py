@@ -41,9 +41,8 @@ def release_freed_memory() -> None:
 def tune_process() -> None:
     """Keep compiled programs on disk and, without an accelerator, keep freed memory for reuse.
 
-    The commands, `train` and `Localizer.load` call this. To use the kept memory, programs must run
-    on the main thread, which JAX settles when it first computes anything: a program that does so
-    before those should call this first.
+    The commands call this, and the library never does. To use the kept memory, programs must run on
+    the main thread, which JAX settles when it first computes anything: call this before that.
     """
     plugins = any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))
     if not plugins or os.environ.get("JAX_PLATFORMS") == "cpu":

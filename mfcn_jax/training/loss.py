@@ -1,28 +1,39 @@
 """The paper's loss, L_t = L_s + L_e, on logits (N, branches, H, W)."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from mfcn_jax.augmentation.labels import PADDING, SPLICED, edge_label
+from mfcn_jax.augmentation.labels import PADDING, TAMPERED, edge_label
+
+Logits = Float[Array, "n branches h w"]
+Targets = Bool[Array, "n branches h w"]
+Valid = Bool[Array, "n 1 h w"]  # False on padding.
+Loss = Callable[[Logits, Targets, Valid], Float[Array, ""]]
 
 
-def targets_of(label: Array, edge: bool, edge_width: int) -> tuple[Array, Array]:
-    """bool targets (N, branches, H, W), and (N, 1, H, W) that is false on padding."""
-    targets = [label == SPLICED, edge_label(label, edge_width)] if edge else [label == SPLICED]
+def targets_of(label: UInt8[Array, "n h w"], edge: bool, edge_width: int) -> tuple[Targets, Valid]:
+    """What the surface branch, and the edge branch if there is one, should mark."""
+    targets = [label == TAMPERED, edge_label(label, edge_width)] if edge else [label == TAMPERED]
     valid = (label != PADDING)[:, None]
     return jnp.stack(targets, 1) & valid, valid
 
 
 def splice_loss(
-    logits: Array, targets: Array, valid: Array, weights: Array, dice: float = 0
-) -> Array:
+    logits: Logits,
+    targets: Targets,
+    valid: Valid,
+    weights: Float[Array, "branches 2"],
+    dice: float = 0,
+) -> Float[Array, ""]:
     """The sum over branches of the class-weighted cross-entropy, averaged over valid pixels.
 
     Args:
-        weights: (branches, 2), for the negative and the positive class.
+        weights: for the negative and the positive class.
         dice: the weight of the soft Dice loss, averaged over the images that have a target.
     """
     truth = targets.astype(jnp.float32)
@@ -37,7 +48,7 @@ def splice_loss(
     return loss
 
 
-def verdict_loss(logits: Array, targets: Array, valid: Array) -> Array:
+def verdict_loss(logits: Logits, targets: Targets, valid: Valid) -> Float[Array, ""]:
     """The cross-entropy of "this image was tampered", read from its most suspect 16 x 16 cells.
 
     One false mark barely changes the mean over pixels, yet it flags the image.
@@ -49,8 +60,10 @@ def verdict_loss(logits: Array, targets: Array, valid: Array) -> Array:
     return optax.sigmoid_binary_cross_entropy(suspicion, targets[:, 0].any((1, 2))).mean()
 
 
-def median_frequency_weights(pixels: np.ndarray) -> np.ndarray:
-    """(branches, 2) from each image's count of each class, (images, branches, 2).
+def median_frequency_weights(
+    pixels: Int[np.ndarray, "images branches 2"],
+) -> Float[np.ndarray, "branches 2"]:
+    """The weight of each class, from each image's count of its pixels.
 
     A class's frequency is its pixels over all pixels of the images in which it occurs, and its
     weight is the median frequency over its own (Eigen and Fergus, 2015).

@@ -1,19 +1,20 @@
-"""Several hosts in one run, through `jax.distributed`."""
+"""Several processes in one run, on one machine or many, through `jax.distributed`."""
 
 import contextlib
-import signal
-import threading
+import os
 from collections.abc import Iterator
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.experimental.compilation_cache import compilation_cache
 
 from mfcn_jax.errors import InputError
+from mfcn_jax.training import slurm
 
 
 def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    """Connect to the other hosts: as given, or as Slurm or Cloud TPU describe them."""
+    """Connect to the other processes: as given, or as Slurm or Cloud TPU describe them."""
     if (coordinator, processes, process_id).count(None) not in (0, 3):
         raise InputError("--coordinator, --processes and --process-id go together")
     try:
@@ -21,15 +22,39 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
             coordinator,
             processes,
             process_id,
+            local_device_ids=slurm.own_devices(os.environ),
             cluster_detection_method="deactivate" if coordinator else None,
             coordinator_bind_address=coordinator,  # Otherwise it listens on every interface.
         )
     except ValueError as error:
-        raise InputError(f"the hosts cannot be joined: {error}") from error
+        raise InputError(f"the machines cannot be joined: {error}") from error
+
+
+@contextlib.contextmanager
+def compiling_together() -> Iterator[None]:
+    """With several processes, go without the compilation cache for a while.
+
+    Only the first process writes that cache. On a resume it would load the step from there, while
+    the others compile it and wait for ever for its share of the GPUs' autotuning.
+    """
+    if jax.process_count() == 1:
+        yield
+        return
+
+    def switch(enabled: bool) -> None:
+        jax.config.update("jax_enable_compilation_cache", enabled)
+        compilation_cache.reset_cache()  # JAX remembers its first look at the setting.
+
+    before = jax.config.values["jax_enable_compilation_cache"]
+    switch(False)
+    try:
+        yield
+    finally:
+        switch(before)
 
 
 def is_leader() -> bool:
-    """Whether this is the one host that writes."""
+    """Whether this is the one process that writes."""
     return jax.process_index() == 0
 
 
@@ -38,27 +63,7 @@ def wait_for_all(name: str) -> None:
         multihost_utils.sync_global_devices(name)
 
 
-def sum_over_hosts(array: np.ndarray) -> np.ndarray:
+def sum_over_processes(array: np.ndarray) -> np.ndarray:
     if jax.process_count() == 1:
         return array
     return np.asarray(multihost_utils.process_allgather(array)).sum(0)
-
-
-@contextlib.contextmanager
-def stop_signals() -> Iterator[list[int]]:
-    """A list that receives the first SIGTERM or Ctrl-C. A second Ctrl-C interrupts at once."""
-    received: list[int] = []
-
-    def receive(number: int, _: object) -> None:
-        if received and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if in_main else ()
-    previous = {number: signal.signal(number, receive) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler or signal.SIG_DFL)

@@ -3,66 +3,78 @@
 import dataclasses
 import os
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Annotated, Literal
 
 from mfcn_jax.augmentation.settings import Forge, Perturb
-from mfcn_jax.errors import InputError
+from mfcn_jax.errors import InputError, unknown
+from mfcn_jax.limits import Chance, Count, Whole, between
+from mfcn_jax.models.encoders import BUILT_IN
+from mfcn_jax.storage import paths
 from mfcn_jax.training import recipe_file
 
-_LEAST = {"crop": 32, "seed": 0, "warmup_steps": 0}  # Other whole numbers start at 1.
-_RANGES = {
-    "learning_rate": (1e-12, 1e30),
-    "weight_decay": (0, 1e3),
-    "dice": (0, 1e3),
-    "verdict_loss": (0, 1e3),
-    "weights": (1e-6, 1e12),
-    "validation_share": (0, 0.9),
-    "perturb.scale": (0.25, 4),
-    "perturb.blur_sigma": (0, 8),
-    "perturb.noise_snr": (0, 100),
-    "perturb.jpeg_quality": (1, 100),
-}  # Other fractions are chances.
+PRETRAINED = ("pretrained", "imagenet")  # Either `start` means the encoder's published weights.
+OPTIMIZER_KEYS = (
+    "optimizer",
+    "learning_rate",
+    "schedule",
+    "warmup_steps",
+    "momentum",
+    "weight_decay",
+)
+LOSS_KEYS = ("class_weights", "dice")
+
+Weight = Annotated[float, between(0, 1000)]
+
+
+class RecordedName(str):
+    """An encoder's name as a file gives it. It is only ever compared, and never imported."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     """The defaults are the paper's, where it gives one. `docs/training.md` explains each key."""
 
-    encoder: Literal["vgg16", "compact", "tiny"] = "vgg16"
+    encoder: str = "vgg16"
     edge: bool = True
+    lora: Annotated[int, between(0, 1024)] = 0
     start: str = "imagenet"
     imagenet_file: str = ""
-    sides: tuple[int, ...] = ()
+    freeze: tuple[str, ...] = ()
+    sides: tuple[Count, ...] = ()
     mirror: bool = False
 
-    steps: int = 100_000
-    batch_size: int = 8
-    crop: int = 256
-    seed: int = 0
-    weights: tuple[float, ...] = ()
+    steps: Count = 100_000
+    batch_size: Count = 8
+    crop: Annotated[int, between(32, 16384)] = 256
+    seed: Whole = 0
+    weights: tuple[Annotated[float, between(1e-6, 1e12)], ...] = ()
     use_authentic: bool = False
 
     optimizer: Literal["sgd", "adamw"] = "sgd"
-    learning_rate: float = 1e-4
+    learning_rate: Annotated[float, between(1e-12, 1e30)] = 1e-4
+    encoder_rate: Annotated[float, between(1e-6, 1000)] = 1.0
     schedule: Literal["constant", "cosine"] = "constant"
-    warmup_steps: int = 0
-    momentum: float = 0.9
-    weight_decay: float = 5e-4
+    warmup_steps: Whole = 0
+    momentum: Chance = 0.9
+    weight_decay: Weight = 5e-4
+    clip_norm: Annotated[float, between(0, 1e12)] = 0.0
+    average: Annotated[float, between(0, 0.999999)] = 0.0
 
     class_weights: Literal["median-frequency", "none"] = "median-frequency"
-    dice: float = 0.0
-    verdict_loss: float = 0.0
-    edge_width: int = 3
+    dice: Weight = 0.0
+    verdict_loss: Weight = 0.0
+    edge_width: Count = 3
 
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    accumulate: int = 1
+    accumulate: Count = 1
     rematerialize: bool = False
+    shard: bool = False
 
-    validation_share: float = 0.1
-    validate_every: int = 2000
-    checkpoint_every: int = 1000
-    keep_checkpoints: int = 3
-    log_every: int = 10
+    validation_share: Annotated[float, between(0, 0.9)] = 0.1
+    validate_every: Count = 2000
+    checkpoint_every: Count = 1000
+    keep_checkpoints: Count = 3
+    log_every: Count = 10
     float16_file: bool = False
 
     perturb: Perturb = dataclasses.field(default_factory=Perturb)
@@ -71,21 +83,33 @@ class Recipe:
     def __post_init__(self) -> None:
         for key, value in recipe_file.flatten(self).items():
             checked = recipe_file.checked(Recipe, key, value)
-            if "." not in key:
+            if "." not in key and not isinstance(value, str):
                 object.__setattr__(self, key, checked)
-            _check_range(key, checked)
+            if (
+                key.startswith("perturb.")
+                and isinstance(checked, tuple)
+                and checked[0] > checked[1]
+            ):
+                raise InputError(f"{key} is a range, lowest first, not {list(checked)}")
+        if self.encoder not in BUILT_IN and ":" not in self.encoder:
+            raise unknown("encoder", self.encoder, BUILT_IN)
         if self.batch_size % self.accumulate:
             raise InputError(
                 f"accumulate {self.accumulate} does not divide batch_size {self.batch_size}"
             )
-        if self.encoder == "tiny" and self.start == "imagenet":
-            raise InputError('the tiny encoder has no ImageNet weights; set start = "random"')
+        built_in = BUILT_IN.get(self.encoder)
+        if built_in and not built_in.repository and self.start in PRETRAINED:
+            raise InputError(
+                f'the {self.encoder} encoder has no pretrained weights; set start = "random"'
+            )
 
     @classmethod
     def load(cls, source: str | os.PathLike[str], overrides: Iterable[str] = ()) -> "Recipe":
-        """`mfcn`, `sfcn`, `compact`, `tiny` or a TOML file, changed by each `KEY=VALUE`."""
-        base, own = recipe_file.read(cls, os.fspath(source))
-        own |= dict(recipe_file.parse_override(cls, text) for text in overrides)
+        """A built-in recipe, such as `compact`, or a TOML file, changed by each `KEY=VALUE`."""
+        base, own = recipe_file.read(cls, paths.checked(source))
+        if "encoder" in own:
+            own["encoder"] = RecordedName(own["encoder"])
+        own |= recipe_file.parse_overrides(cls, overrides)
         recipe = recipe_file.build(cls, base | own)
         before = recipe_file.flatten(cls()) | base
         for key, value in own.items():
@@ -110,24 +134,14 @@ class Recipe:
 
     def idle_keys(self) -> dict[str, str]:
         """The keys that other settings leave without effect, and why."""
-        causes: list[tuple[str, str, Any]] = [
+        causes: list[tuple[str, str, bool]] = [
             ("momentum", "optimizer", self.optimizer != "sgd"),
             ("edge_width", "edge", not self.edge),
-            ("imagenet_file", "start", self.start != "imagenet"),
+            ("imagenet_file", "start", self.start not in PRETRAINED),
+            ("imagenet_file", "encoder", self.encoder not in BUILT_IN),
             ("perturb.blur_sigma", "perturb.blur", not self.perturb.blur),
             ("perturb.noise_snr", "perturb.noise", not self.perturb.noise),
             ("perturb.jpeg_quality", "perturb.jpeg", not self.perturb.jpeg),
         ]
         values = recipe_file.flatten(self)
         return {key: f"{cause} = {values[cause]!r}" for key, cause, idle in causes if idle}
-
-
-def _check_range(key: str, value: Any) -> None:
-    for number in value if isinstance(value, tuple) else [value]:
-        if type(number) in (int, float):
-            usual = (_LEAST.get(key, 1), 2**31 - 1) if type(number) is int else (0, 1)
-            low, high = _RANGES.get(key, usual)
-            if not low <= number <= high:
-                raise InputError(f"{key} must be from {low} to {high}, not {number}")
-    if key.startswith("perturb.") and isinstance(value, tuple) and value[0] > value[1]:
-        raise InputError(f"{key} is a range, lowest first, not {list(value)}")

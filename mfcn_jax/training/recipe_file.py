@@ -5,10 +5,14 @@ import functools
 import json
 import tomllib
 import typing
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from mfcn_jax.errors import InputError, check_format, unknown
+from mfcn_jax.storage import paths
 
 FORMAT = 1
 _BUILT_IN = {path.stem: path for path in Path(__file__).with_name("recipes").glob("*.toml")}
@@ -18,7 +22,7 @@ _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: 
 @functools.cache
 def _types(cls: type) -> dict[str, Any]:
     types: dict[str, Any] = {}
-    for name, hint in typing.get_type_hints(cls).items():
+    for name, hint in typing.get_type_hints(cls, include_extras=True).items():
         if isinstance(hint, type) and dataclasses.is_dataclass(hint):
             types |= {f"{name}.{key}": inner for key, inner in _types(hint).items()}
         else:
@@ -54,32 +58,37 @@ def checked(cls: type, key: str, value: Any) -> Any:
     return _convert(key, _types(cls)[key], value)
 
 
+def _describe(hint: Any) -> str:
+    """What a setting of this type may be, in words."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        return f"{_WORDS[arguments[0]]} {arguments[1].description}"
+    if origin is tuple:
+        return (
+            f"a {'list' if arguments[1] is ... else 'pair'} in [], each {_describe(arguments[0])}"
+        )
+    return f"one of {', '.join(arguments)}" if origin is Literal else _WORDS[hint]
+
+
 def _convert(key: str, hint: Any, value: Any) -> Any:
-    options = typing.get_args(hint)
-    if typing.get_origin(hint) is Literal:
-        if value not in options:
-            raise InputError(f"{key} is one of {', '.join(options)}, not {value!r}")
-        return value
-    if typing.get_origin(hint) is tuple:
-        if not isinstance(value, list | tuple) or (options[1] is not ... and len(value) != 2):
-            raise InputError(f"{key} is a list such as [1, 2], not {value!r}")
-        return tuple(_convert(key, options[0], item) for item in value)
-    if hint in (int, float) and type(value) in (int, float) and abs(value) < 1e300:
-        value = hint(value) if hint(value) == value else value
-    if type(value) is not hint:
-        raise InputError(f"{key} is {_WORDS[hint]}, not {value!r}")
-    return value
+    # Only numbers are read leniently, so that steps = 1e5 is whole.
+    parts = value if isinstance(value, list | tuple) else [value]
+    strict = not all(type(part) in (int, float) for part in parts) or hint is bool
+    try:
+        return msgspec.convert(str(value) if isinstance(value, str) else value, hint, strict=strict)
+    except (msgspec.ValidationError, OverflowError) as error:
+        raise InputError(f"{key} is {_describe(hint)}, not {value!r}") from error
 
 
 def read(cls: type, source: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The values that a recipe takes from its `base`, and its own."""
-    path = _BUILT_IN.get(source, Path(source))
-    if not path.is_file():
+    path = _BUILT_IN.get(source, source)
+    if not paths.is_file(path):
         raise InputError(
             f"{source} is neither a file nor a built-in recipe ({', '.join(sorted(_BUILT_IN))})"
         )
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
+        table = tomllib.loads(paths.read_bytes(path).decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
     if not table:
@@ -95,7 +104,14 @@ def read(cls: type, source: str) -> tuple[dict[str, Any], dict[str, Any]]:
     return (inherited | own, {}) if source in _BUILT_IN else (inherited, own)
 
 
-def parse_override(cls: type, text: str) -> tuple[str, Any]:
+def parse_overrides(cls: type, texts: Iterable[str]) -> dict[str, Any]:
+    """The values of several `KEY=VALUE`. Of two for one key the later counts."""
+    return dict(
+        _parse_override(cls, text) for text in ([texts] if isinstance(texts, str) else texts)
+    )
+
+
+def _parse_override(cls: type, text: str) -> tuple[str, Any]:
     """`KEY=VALUE`, where the value is TOML, or text without quotes."""
     key, equals, raw = (part.strip() for part in text.partition("="))
     if not equals:

@@ -1,82 +1,114 @@
-"""From the paths that the user gave to what is trained on and what is validated on."""
+"""From the datasets that the user gave to what is trained on and what is validated on."""
 
 import dataclasses
-import os
-import shutil
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
+from mfcn_jax.datasets.identity import pixel_digest
 from mfcn_jax.datasets.opening import MANIFEST, open_dataset
-from mfcn_jax.datasets.samples import Dataset, Excluded, Sample
-from mfcn_jax.datasets.splits import held_out_hosts, host_of
+from mfcn_jax.datasets.samples import Dataset, Excluded
+from mfcn_jax.datasets.seen import Known, Seen, trained_on
 from mfcn_jax.errors import InputError
 from mfcn_jax.loader.forged import write_forged
-from mfcn_jax.loader.records import prepare
+from mfcn_jax.loader.records import Records, prepare
 from mfcn_jax.loader.stream import Source
-from mfcn_jax.training import processes
+from mfcn_jax.storage import paths
+from mfcn_jax.terminal import notice
+from mfcn_jax.training import processes, split
 from mfcn_jax.training.recipe import Recipe
 
 
 @dataclasses.dataclass(frozen=True)
+class Prepared:
+    """A run's datasets with masks, its untouched photos, and the validation set, if it is given."""
+
+    data: list[Records]
+    photos: list[Records]
+    validation: list[Records]
+
+    @classmethod
+    def of(cls, *groups: Sequence[Dataset]) -> "Prepared":
+        return cls(*([prepare(dataset) for dataset in group] for group in groups))
+
+    @property
+    def identity(self) -> dict[str, list[str]]:
+        """Digests that tell these data from others."""
+        return {name: [records.digest for records in group] for name, group in vars(self).items()}
+
+    @property
+    def excluded(self) -> list[Excluded]:
+        every = self.data + self.photos + self.validation
+        return [entry for records in every for entry in records.dataset.excluded]
+
+    def held_out(self, share: float, past: Seen | None, by_name: bool = False) -> list[int]:
+        """The numbers of the images to keep out of training, counting through data and photos."""
+        known, given = _known(self.data + self.photos), _known(self.validation)
+        arguments = known, len(_known(self.data)), given, share
+        held = split.by_name(*arguments) if by_name else split.by_content(*arguments, past)
+        return [number for number, is_held in enumerate(held) if is_held]
+
+
+def _known(group: list[Records]) -> list[Known]:
+    return [known for records in group for known in records.known]
+
+
+@dataclasses.dataclass(frozen=True)
 class TrainingData:
-    """`identity` holds digests that tell these data from others. `spare` are held-out photos."""
+    """The two sides of the split. `spare` are photos that were held out."""
 
     sources: list[Source]
-    validation: list[Sample]
-    spare: list[Sample]
-    excluded: list[Excluded]
-    identity: dict[str, list[str]]
+    trained: list[Known]
+    validation: list[Known]
+    spare: list[Known]
 
 
-def gather(
-    recipe: Recipe,
-    datasets: Sequence[Dataset],
-    photos: Sequence[Dataset],
-    validation: Dataset | None,
+def divide(
+    recipe: Recipe, prepared: Prepared, held_out: list[int], past: Seen | None
 ) -> TrainingData:
-    """Prepare the datasets and split them. A host's images all fall on one side."""
-    if recipe.weights and len(recipe.weights) != len(datasets) + len(photos):
-        raise InputError(
-            f"weights needs one number for each of {len(datasets) + len(photos)} sources"
-        )
-    labelled, untouched, given = (
-        [prepare(d) for d in group if d] for group in (datasets, photos, [validation])
-    )
-    sources, held_out = [], [s for r in given for s in r.dataset.samples]
-    spare: list[Sample] = []
-    share = 0 if given else recipe.validation_share
-    held = held_out_hosts([s for records in labelled for s in records.dataset.samples], share)
-    held |= {sample.group for sample in held_out if sample.group}
-    # Photos are held out only where nothing real is there to validate on.
-    held |= held_out_hosts([s for r in untouched for s in r.dataset.samples], 0 if held else share)
-    taken = {os.path.realpath(sample.image) for sample in held_out}
-    for index, records in enumerate(labelled + untouched):
-        forged, kept = index >= len(labelled), []
-        for sample in records.dataset.samples:
-            if host_of(sample) in held or (taken and os.path.realpath(sample.image) in taken):
-                (spare if forged or given else held_out).append(sample)
-            elif forged or sample.tampered or recipe.use_authentic:
-                kept.append(sample)
+    """Put each image on its side. No picture that is, or was, trained on is validated on."""
+    sources, trained, spare, validation = [], [], [], _known(prepared.validation)
+    numbers, held = itertools.count(), set(held_out)
+    for index, records in enumerate(prepared.data + prepared.photos):
+        forged, kept = index >= len(prepared.data), []
+        for known, number in zip(records.known, numbers, strict=False):
+            if number in held:
+                (spare if forged or prepared.validation else validation).append(known)
+            elif forged or known[0].tampered or recipe.use_authentic:
+                kept.append(known)
         if not kept:
-            raise InputError(f"{records.dataset.path} has no image left to train on")
+            beside = " that is not also in the validation set" if prepared.validation else ""
+            raise InputError(f"{records.dataset.path} has no image to train on{beside}")
         weight = recipe.weights[index] if recipe.weights else len(kept)
-        sources.append(Source(records, kept, weight, forged))
+        sources.append(Source(records, [sample for sample, _ in kept], weight, forged))
+        trained += kept
     if not any(source.forged or any(s.tampered for s in source.samples) for source in sources):
         raise InputError("there is no tampered image to train on")
-    groups = {"data": labelled, "photos": untouched, "validation": given}
-    identity = {name: [records.digest for records in group] for name, group in groups.items()}
-    excluded = [entry for group in groups.values() for r in group for entry in r.dataset.excluded]
-    return TrainingData(sources, held_out, spare, excluded, identity)
+    if prepared.validation and spare:
+        notice(
+            f"Not trained on: {len(spare)} images that are in the validation set or share its hosts"
+        )
+    digests, used = [digest for _, digest in validation], {digest for _, digest in trained}
+    before = trained_on(past, digests) if past else [False] * len(digests)
+    fresh = [k for k, seen in zip(validation, before, strict=True) if not (seen or k[1] in used)]
+    if len(fresh) < len(validation):
+        notice(
+            f"Not validated on: {len(validation) - len(fresh)} images that are or were trained on"
+        )
+    return TrainingData(sources, trained, fresh, [] if prepared.validation else spare)
 
 
-def forge_validation(data: TrainingData, recipe: Recipe, folder: Path) -> TrainingData:
+def forge_validation(data: TrainingData, recipe: Recipe, folder: str) -> TrainingData:
     """Where only photos were held out, forge the validation set from them, once."""
     if data.validation or not data.spare:
         return data
-    if processes.is_leader() and not (folder / MANIFEST).exists():
-        shutil.rmtree(folder, ignore_errors=True)  # An interrupted attempt.
-        photos, count = Dataset(str(folder), "photos", data.spare), min(400, 8 * len(data.spare))
+    if processes.is_leader() and not paths.exists(paths.join(folder, MANIFEST)):
+        paths.remove_tree(folder)  # An interrupted attempt.
+        photos = Dataset(folder, "photos", [sample for sample, _ in data.spare])
         forging = dataclasses.replace(recipe.forge, untouched=0.5)
-        write_forged(photos, folder, count, 256, 0, recipe.perturb, forging)
+        write_forged(
+            photos, Path(folder), min(400, 8 * len(photos)), 256, 0, recipe.perturb, forging
+        )
     processes.wait_for_all("forged")
-    return dataclasses.replace(data, validation=open_dataset(folder).samples)
+    forged = [(sample, pixel_digest(sample.read()[0])) for sample in open_dataset(folder).samples]
+    return dataclasses.replace(data, validation=forged)

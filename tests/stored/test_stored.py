@@ -1,17 +1,23 @@
 """Files that a release wrote. Every later version must open them, so they are never made anew."""
 
+import contextlib
+import json
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from mfcn_jax import MFCN, InputError, Localizer, Recipe, train
+from mfcn_jax import InputError, Localizer, Recipe, open_dataset, train
+from mfcn_jax.datasets.opening import open_photos
 from mfcn_jax.drlbp import load_model
+from mfcn_jax.loader.reading import batches
+from mfcn_jax.loader.records import prepare
+from mfcn_jax.loader.stream import Source, examples
 from mfcn_jax.models.file import Model
-from mfcn_jax.models.weights import named_variables
-from mfcn_jax.training.checkpoints import Checkpoints
-from mfcn_jax.training.step import Trainer
+from mfcn_jax.models.weights import named_arrays
+from mfcn_jax.training import checkpoint_model
 
 HERE = Path(__file__).parent
 
@@ -36,16 +42,38 @@ def test_drlbp_format_1(image):
     assert margin == pytest.approx([0.2844], abs=1e-3)
 
 
-def test_recipe_and_checkpoint_format_1(tmp_path):
+def test_recipe_and_checkpoint_format_1():
+    run = HERE / "run-1"
+    assert Recipe.load(run / "recipe.toml").steps == 200
+    saved = named_arrays(Model.load(run).network)
+    np.testing.assert_equal(
+        named_arrays(checkpoint_model.load(run / "checkpoints/200").network), saved
+    )
+
+
+def test_a_run_of_format_1_goes_on_as_it_would_have(tmp_path, splices):
+    """The figures are from resuming the same run with 0.1.0."""
     run = shutil.copytree(HERE / "run-1", tmp_path / "run")
-    recipe, network = Recipe.load(run / "recipe.toml"), MFCN("tiny", seed=None)
-    trainer, checkpoints = Trainer(recipe, network), Checkpoints(run / "checkpoints", 1)
-    state = checkpoints.restore(checkpoints.latest, trainer.initial_state(network))
-    checkpoints.close()
-    assert int(state.step) == recipe.steps == 200
-    saved = named_variables(Model.load(run).network)
-    for name, variable in named_variables(trainer.network(state)).items():
-        np.testing.assert_array_equal(variable[...], saved[name][...])
+    expected, rows = json.loads((HERE / "stream-1.json").read_text()), []
+    for steps in 202, 204:  # The second start finds a run of format 2.
+        recipe = Recipe.load(run / "recipe.toml", [f"steps={steps}", "log_every=1"])
+        train(recipe, splices, run, on_metrics=rows.append)
+    assert [row["loss"] for row in rows] == pytest.approx(expected["losses"], rel=2e-3)
+    held = open_dataset(run / "validation.csv").samples
+    assert [Path(sample.image).name for sample in held] == expected["validation"]
+
+
+@pytest.mark.parametrize("store_bytes", [None, 0])
+def test_the_batches_of_format_1(splices, store_bytes):
+    labelled, photos = prepare(open_dataset(splices)), prepare(open_photos(splices / "authentic"))
+    sources = [
+        Source(labelled, labelled.dataset.samples, 3),
+        Source(photos, photos.dataset.samples, 1, True),
+    ]
+    stream = examples(sources, 48, (40, 76), 7, store_bytes=store_bytes, grain_order=True)
+    with contextlib.closing(batches(stream, 8, start=3, workers=0)) as found:
+        sums = [[zlib.crc32(part) for part in next(found)] for _ in range(6)]
+    assert sums == json.loads((HERE / "stream-1.json").read_text())["batches"]
 
 
 @pytest.mark.parametrize("name", ["recipe.toml", "run.json"])

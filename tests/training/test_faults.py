@@ -16,7 +16,8 @@ ON_CPU = {"JAX_PLATFORMS": "cpu"}
 
 def rows(run):
     path = run / "metrics.jsonl"
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    found = map(json.loads, path.read_text().split("\n")[:-1]) if path.exists() else []
+    return [row for row in found if row["step"]]
 
 
 def wait_until(condition, process):

@@ -39,6 +39,10 @@ def test_a_file_builds_on_a_base_and_overrides_come_last(tmp_path):
         ("perturb.scale=[2, 1]", "lowest first"),
         ("optimizer=adam", "one of sgd, adamw"),
         ("accumulate=3", "does not divide"),
+        ("edge=1", "true or false"),
+        ("steps=true", "whole number"),
+        ("perturb.scale=[1]", "a pair"),
+        ("encoder=vgg", "nearest is 'vgg16'"),
         ("steps", "KEY=VALUE"),
     ],
 )

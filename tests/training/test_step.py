@@ -8,7 +8,8 @@ from mfcn_jax import MFCN, Recipe
 from mfcn_jax.augmentation.labels import PADDING
 from mfcn_jax.bench.inputs import fixed_batch
 from mfcn_jax.training.loss import median_frequency_weights, splice_loss, targets_of, verdict_loss
-from mfcn_jax.training.step import Trainer, make_optimizer
+from mfcn_jax.training.optimizer import make_optimizer
+from mfcn_jax.training.step import Trainer
 
 
 def test_the_loss_is_a_weighted_softmax_that_leaves_padding_out(rng):
@@ -83,9 +84,9 @@ def test_the_step_lowers_for_accelerators(platform):
     network, batch = MFCN("compact", seed=None), fixed_batch(2, (64, 64))
     trainer = Trainer(Recipe.load("compact", ["crop=64", "precision=bfloat16"]), network, 1)
     arguments = (
-        trainer.initial_state(network),
+        trainer.shapes,
+        trainer.frozen,
         batch._replace(donor=np.zeros((2, 64, 64, 4), np.uint8)),
-        batch.forged,
     )
     text = (
         jax.jit(trainer.pure_step).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
