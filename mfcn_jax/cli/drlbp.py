@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from mfcn_jax.cli import options
-from mfcn_jax.cli.printing import finish, show, show_photos
+from mfcn_jax.cli.printing import finish, name_unchecked, show, show_photos
 
 app = Typer(
     help="Say whether whole images are spliced, by DWT-DRLBP and an SVM.", no_args_is_help=True
@@ -92,4 +92,6 @@ def predict(
     """Give each image's probability of a splice."""
     from mfcn_jax.workflows import drlbp as workflow
 
-    show_photos(workflow.predict(paths, model), "probability", json)
+    results = workflow.predict(paths, model)
+    name_unchecked(results, "--json")
+    show_photos(results, "probability", json)

@@ -2,15 +2,17 @@
 
 import importlib.util
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from jaxtyping import Bool, UInt8
 from scipy import ndimage
 
 from mfcn_jax.decoding.images import read_image, resize
 from mfcn_jax.evaluation.perturbations import encode_jpeg
 from mfcn_jax.inference.localizer import Localizer
-from mfcn_jax.storage.output import output_folder, write_bytes
+from mfcn_jax.storage import paths
+from mfcn_jax.storage.folder import claim
+from mfcn_jax.storage.record import Json
 from mfcn_jax.workflows.locate import locate
 
 
@@ -22,7 +24,9 @@ def sample_photos() -> list[Path]:
     return sorted((Path(package.origin).parent / "datasets" / "images").glob("*.jpg"))
 
 
-def splice() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def splice() -> tuple[
+    UInt8[np.ndarray, "h w 3"], UInt8[np.ndarray, "h w 3"], Bool[np.ndarray, "h w"]
+]:
     """The temple; the temple with the flower pasted among its trees; and the mask."""
     host, donor = map(read_image, sample_photos())
     donor = resize(donor, 213, 320)
@@ -34,9 +38,12 @@ def splice() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return host, forged, mask
 
 
-def demo(out: Path) -> dict[str, Any]:
+def demo(out: paths.PathLike) -> Json:
     """Save the photo before and after the splice, and `locate` in both."""
-    photos, (host, forged, _) = output_folder(out / "photos"), splice()
-    for name, image in {"original.jpg": host, "spliced.jpg": forged}.items():
-        write_bytes(photos / name, encode_jpeg(image, 92))
-    return locate([str(photos)], out, Localizer.load())
+    host, forged, _ = splice()
+    photos = {"photos/original.jpg": host, "photos/spliced.jpg": forged}
+    with claim(out, "demo") as folder:
+        folder.reserve(photos)
+        for name, image in photos.items():
+            folder.write(name, encode_jpeg(image, 92))
+    return locate([folder.path(name) for name in photos], folder.root, Localizer.load())

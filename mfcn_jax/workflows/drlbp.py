@@ -140,15 +140,18 @@ def fit(
 
 
 def predict(photos: Sequence[str], model: paths.PathLike) -> Json:
-    """Each image's probability of a splice, most suspect first. Grey ones are under `failed`."""
+    """Each image's probability of a splice, most suspect first."""
     descriptor, classifier = load_model(model)
     files, passed_over = find_images(photos)
     dataset = Dataset("", "photos", [Sample(file, False) for file in files])
     described = describe(dataset, descriptor, [descriptor.jpeg_quality])
     (features,) = described.features.values()
-    if not described.facts and all(e.reason != NO_COLOUR for e in described.excluded):
-        raise InputError(f"no image could be read: {described.excluded[0].reason}")
-    chances = classifier.predict_proba(features)[:, 1].tolist() if described.facts else []
+    grey = [entry.path for entry in described.excluded if entry.reason == NO_COLOUR]
+    failed = [entry for entry in described.excluded if entry.reason != NO_COLOUR]
+    if not described.facts:
+        unread = f"no image could be read: {failed[0].reason}" if failed else ""
+        raise InputError(unread or f"{grey[0]} was not checked: {NO_COLOUR}")
+    chances = classifier.predict_proba(features)[:, 1].tolist()
     images = [
         {
             "path": image.sample.image,
@@ -161,7 +164,8 @@ def predict(photos: Sequence[str], model: paths.PathLike) -> Json:
     ]
     return {
         "images": sorted(images, key=lambda image: -image["probability"]),
-        "failed": [entry._asdict() for entry in described.excluded],
+        "failed": [entry._asdict() for entry in failed],
+        "not_checked": [{"path": path, "reason": f"{path}: {NO_COLOUR}"} for path in grey],
         "passed_over": len(passed_over),
         "passed_over_files": passed_over,
     }

@@ -29,14 +29,27 @@ def greys(tmp_path, save, photos, rng):
 
 def test_a_grey_photo_is_not_checked(mfcn, svm, splices, greys):
     colour = splices / "images/s1.png"
-    printed = mfcn("drlbp", "predict", colour, *greys, "--model", svm, "--json", status=1)
+    printed = mfcn("drlbp", "predict", colour, *greys, "--model", svm, "--json")
     result = json.loads(printed.out)
     assert [image["path"] for image in result["images"]] == [str(colour)]
-    assert [failure["path"] for failure in result["failed"]] == greys
-    assert f"{greys[0]} was not checked: it is grey" in printed.err
-    assert "not checked" in mfcn("drlbp", "predict", greys[0], "--model", svm, status=1).err
+    assert [failure["path"] for failure in result["not_checked"]] == greys
+    assert f"Not checked: {greys[0]}: it is grey" in printed.err
+    assert "not checked" in mfcn("drlbp", "predict", greys[0], "--model", svm, status=2).err
     with pytest.raises(InputError, match="image 1 cannot be checked: it is grey"):
         load_model(svm).predict_proba([colour, greys[1]])
+
+
+def test_a_model_file_is_a_localiser_with_the_same_scores(mfcn, svm, splices, greys, tmp_path):
+    files = [str(splices / "images/s1.png"), str(splices / "authentic/a30.png")]
+    printed = mfcn("locate", *files, greys[0], "--model", svm, "--out", tmp_path / "o", "--json")
+    result = json.loads(printed.out)
+    scores = {image["path"]: image["score"] for image in result["images"]}
+    expected = load_model(svm).predict_proba(files)[:, 1]
+    np.testing.assert_allclose([scores[file] for file in files], expected, atol=0.005)
+    assert [image["verdict"] for image in result["images"]] == ["possible splice", "nothing found"]
+    assert [entry["path"] for entry in result["not_checked"]] == greys[:1]
+    summary = json.loads(mfcn("evaluate", "--data", splices, "--model", svm, "--json").out)
+    assert summary["protocol"]["trained_on"]["images"] == 35 and summary["image"]["auc"] > 0.9
 
 
 def test_grey_photos_are_not_fitted_on(splices, greys, tmp_path):
@@ -92,10 +105,11 @@ def test_copies_of_a_picture_do_not_lift_the_accuracy(tmp_path, save, rng):
 def test_a_model_is_replaced_only_by_the_same_job(svm, splices, tmp_path):
     path, other = shutil.copy(svm, tmp_path / "svm"), shutil.copytree(splices, tmp_path / "other")
     fit([str(splices)], DWTDRLBP(jpeg_quality=90), SpliceClassifier(), path)
+    before = path.read_bytes()
     with pytest.raises(InputError, match="data differs"):
         fit([str(other)], DWTDRLBP(jpeg_quality=90), SpliceClassifier(), path)
     with pytest.raises(InputError, match='wavelet was "db4" and is now "haar"'):
         fit([str(splices)], DWTDRLBP("haar", jpeg_quality=90), SpliceClassifier(), path)
     with pytest.raises(InputError, match="is not from"):
         save_model(load_model(svm), other / "images/s1.png")
-    assert path.read_bytes() == svm.read_bytes() and str(splices).encode() not in svm.read_bytes()
+    assert path.read_bytes() == before and str(splices).encode() not in before
