@@ -1,1 +1,1 @@
-"""Timing the loader, the train step and inference."""
+"""`mfcn bench`: timing the loader, the train step, inference and `locate`."""

@@ -17,11 +17,18 @@ from typing import Any, TypeVar
 from mfcn_jax.errors import InputError
 
 T = TypeVar("T")
-_OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED", "out of memory", "bad_alloc", "t allocate memory")
+_OUT_OF_MEMORY = ("resource_exhausted", "out of memory", "bad_alloc", "t allocate memory")
+
+resources = contextlib.ExitStack()  # What a worker keeps open between calls, until it ends.
 
 
 class WorkerError(RuntimeError):
     """The work raised an unexpected error, or its process crashed."""
+
+
+def out_of_memory(error: Exception) -> bool:
+    """XLA and PyTorch report a failed allocation only in the text of a `RuntimeError`."""
+    return isinstance(error, MemoryError) or any(x in str(error).lower() for x in _OUT_OF_MEMORY)
 
 
 class Worker:
@@ -82,7 +89,7 @@ def _serve(pipe: Connection, environment: dict[str, str]) -> None:
     signal.signal(signal.SIGTERM, _leave)
     with contextlib.suppress(OSError):  # Have Linux kill this process, and not a bystander.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    with contextlib.suppress(EOFError, ConnectionError):
+    with contextlib.suppress(EOFError, ConnectionError), resources:
         while True:
             function, arguments = pipe.recv()
             pipe.send(_attempt(function, arguments))
@@ -101,8 +108,6 @@ def _attempt(
     except InputError as error:
         return None, error
     except Exception as error:
-        # XLA and PyTorch report a failed allocation only in the text of a `RuntimeError`.
-        said = str(error).lower()
-        if isinstance(error, MemoryError) or any(x.lower() in said for x in _OUT_OF_MEMORY):
+        if out_of_memory(error):
             return None, MemoryError(str(error))
         return None, error if isinstance(error, OSError) else WorkerError(traceback.format_exc())
