@@ -1,18 +1,24 @@
-"""One side of a comparison, in a process of its own, so that sides share no heap and no threads."""
+"""The sides of a comparison. Each lives in a `Worker`, where the functions below are called.
+
+So sides share no heap and no threads, and all are timed by `mfcn bench`'s rule.
+"""
 
 import dataclasses
-import gc
 import itertools
-import math
-import os
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from mfcn_jax.bench.timing import Job, Timing, sustained
+from mfcn_jax.bench.worker import resources
+
 OURS, STOCK, EAGER, COMPILED = "mfcn-jax", "stock Flax", "PyTorch eager", "PyTorch compiled"
 ON_DEVICE = "PyTorch compiled, augmenting on the device"
+GRAPH = ", CUDA graph"  # After a side's name: the same process, replaying its work as one graph.
+
+_job: Job
+_peer = None
 
 
 class Case(NamedTuple):
@@ -22,139 +28,96 @@ class Case(NamedTuple):
     task: str
     size: tuple[int, int]
     batch: int
+    precision: str
+
+    @property
+    def from_files(self) -> bool:
+        return self.task in ("input", "pipeline")
 
 
-def _ours(side, case, recipe, network, batch, files):
-    import jax
+def environment(side: str) -> dict[str, str]:
+    """JAX would take three quarters of a GPU in each process, also where it only makes weights."""
+    if side in (OURS, STOCK):
+        return {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    return {"JAX_PLATFORMS": "cpu"}
 
-    from mfcn_jax.bench.run import train_job
-    from mfcn_jax.inference.engine import Engine, default_dtype
-    from mfcn_jax.loader import stream as loader
-    from mfcn_jax.loader.records import prepare
+
+def hold(job: Job) -> None:
+    """Make `job` the one that `take_turn` times."""
+    global _job
+    _job = job
+
+
+def set_up(side: str, case: Case, data: str, gpu: bool) -> tuple[np.ndarray | None, float]:
+    """Build and compile this side. Returns its first loss or logits, and the seconds it took."""
+    global _peer
+    from mfcn_jax import MFCN, Recipe, open_dataset
+    from mfcn_jax.augmentation.settings import Perturb
+    from mfcn_jax.bench.inputs import fixed_batch
+    from mfcn_jax.runtime import process
+
+    began = time.perf_counter()
+    if side == OURS:
+        process.tune_process()
+    elif side != STOCK and not gpu:
+        process.keep_freed_memory()  # PyTorch gains from it too.
+    # Every side crops tampered images, at their own scale.
+    same = {"batch_size": case.batch, "precision": case.precision, "use_authentic": False}
+    recipe = dataclasses.replace(Recipe.load(case.recipe), sides=(), **same)
+    if case.from_files:
+        inputs = open_dataset(data)
+    else:
+        inputs = fixed_batch(case.batch, case.size)
+        recipe = dataclasses.replace(recipe, perturb=Perturb(flip=0.0))
+    network = MFCN(recipe.encoder, edge=recipe.edge)
+    if side in (OURS, STOCK):
+        hold(_jax_job(side, case, recipe, network, inputs))
+        first = _job.wait(_job.call())
+    else:
+        from benchmarks.torch_side import TorchSide
+
+        device, on_device = "cuda" if gpu else "cpu", side == ON_DEVICE
+        _peer = TorchSide(case, recipe, network, inputs, device, side != EAGER, on_device)
+        hold(_peer.job())
+        first = _peer.first_output()
+    return None if case.from_files else np.asarray(first), time.perf_counter() - began
+
+
+def _jax_job(side, case, recipe, network, inputs) -> Job:
+    from mfcn_jax.training.feeding import feed
+
+    from mfcn_jax.bench import jobs
+    from mfcn_jax.inference.engine import Engine
     from mfcn_jax.runtime.devices import jit
     from mfcn_jax.training.step import Trainer
 
     if side == STOCK:
         from benchmarks.stock_flax import make_stock
 
-        network = make_stock(network, default_dtype())
+        network = make_stock(network, case.precision)
     if case.task == "inference":
-        network.eval()
-        engine = Engine(network, devices=1)
-        return lambda: engine.forward(batch.image), jax.block_until_ready
-    trainer = Trainer(recipe, network, devices=1)
+        return jobs.inference_job(Engine(network, case.precision, 1), inputs.image)
+    trainer = Trainer(recipe, network, 1)
     if case.task == "train":
-        batches = itertools.repeat(trainer.shard(batch))
-    else:
-        records = prepare(files, Path(files.path).parent)
-        stream = loader.examples([loader.Source(records, files.samples, 1)], recipe.crop, (), 0)
-        batches = loader.batches(stream, case.batch)
-    if case.task == "input":
-        examples, steps = jit(trainer.examples), itertools.count()
-        return lambda: examples(
-            trainer.shard(next(batches)), np.int32(next(steps))
-        ), jax.block_until_ready
-    step = train_job(trainer, network, batches)
-    return lambda: step()["loss"], jax.block_until_ready
+        return jobs.train_job(trainer, network, inputs)
+    stream = jobs.crop_stream(recipe, inputs)
+    if case.task == "pipeline":
+        return resources.enter_context(jobs.pipeline_job(trainer, network, stream))
+    batches = resources.enter_context(feed(trainer, stream))
+    augment, steps = jit(trainer.examples), itertools.count()
+    job = jobs.device_job(lambda: augment(next(batches), np.int32(next(steps))), case.batch)
+    return dataclasses.replace(job, source=batches, ahead=batches.ahead)
 
 
-def _theirs(side, case, recipe, network, batch, files):
-    import torch
-
-    from benchmarks import torch_data
-    from benchmarks.torch_twin import TorchMFCN, torch_loss
-    from mfcn_jax.training.loss import targets_of
-
-    gpu = torch.cuda.is_available()
-    device, wait = ("cuda", lambda _: torch.cuda.synchronize()) if gpu else ("cpu", lambda _: None)
-    torch.backends.cudnn.benchmark = True
-    torch.compiler.reset()
-
-    def tuned(function, **options):
-        return (
-            function if side == EAGER else torch.compile(function, dynamic=False, options=options)
-        )
-
-    if case.task == "input":
-        return torch_data.batches(files.samples, recipe).__next__, wait
-    model, images = TorchMFCN(network).to(device), torch.from_numpy(batch.image)
-    precision = torch.autocast(device, torch.bfloat16, enabled=gpu)
-    if case.task == "inference":
-        forward = torch.no_grad()(precision(tuned(model.fold(), freezing=True)))
-        return lambda: forward(images.to(device)), wait
-    settings = {"lr": recipe.learning_rate, "weight_decay": recipe.weight_decay, "fused": True}
-    if recipe.optimizer == "sgd":
-        optimizer = torch.optim.SGD(model.parameters(), momentum=recipe.momentum, **settings)
-    else:
-        optimizer = torch.optim.AdamW(model.parameters(), **settings)
-    weights = torch.ones(2, 2, device=device)
-    objective = precision(tuned(lambda x, y: torch_loss(model(x), y.float(), weights, recipe.dice)))
-    augment = tuned(torch_data.DeviceAugmenter(recipe).to(device)) if side == ON_DEVICE else None
-    if case.task == "train":
-        targets = np.array(targets_of(batch.label, True, recipe.edge_width)[0])
-        batches = itertools.repeat((images.to(device), torch.from_numpy(targets).to(device)))
-    else:
-        batches = torch_data.batches(files.samples, recipe, augment is None)
-
-    def step():
-        pair = [part.to(device, non_blocking=True) for part in next(batches)]
-        optimizer.zero_grad()
-        loss = objective(*(augment(*pair) if augment else pair))
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
-    return step, wait
+def tune(side: str) -> np.ndarray | None:
+    """What a side must do with the GPU to itself. Returns a CUDA graph's logits, if it has any."""
+    if _peer is None:
+        return None
+    return _peer.capture() if side.endswith(GRAPH) else _peer.choose_algorithms()
 
 
-def serve(side: str, pipe, files: str) -> None:
-    """For a `Case`, set up and answer with the first output. For "time", answer with seconds."""
-    in_jax = side in (OURS, STOCK)
-    os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if in_jax else {"JAX_PLATFORMS": "cpu"}
-
-    from mfcn_jax import MFCN, Recipe, open_dataset
-    from mfcn_jax.augmentation.settings import Perturb
-    from mfcn_jax.bench.inputs import fixed_batch
-    from mfcn_jax.runtime import process as runtime
-
-    if side == OURS:
-        runtime.tune_process()
-    elif side != STOCK:
-        runtime.keep_freed_memory()  # PyTorch gains from it too.
-
-    def timed(calls: int) -> float:
-        began = time.perf_counter()
-        for _ in range(calls):
-            result = job()
-        wait(result)
-        return (time.perf_counter() - began) / calls
-
-    calls = 1
-    while case := pipe.recv():
-        if case == "time":
-            pipe.send(timed(calls))
-            continue
-        job = None
-        gc.collect()
-        runtime.release_freed_memory()
-        if case == "rest":
-            pipe.send(None)
-            continue
-        recipe = dataclasses.replace(Recipe.load(case.recipe), batch_size=case.batch)
-        from_files = case.task in ("input", "pipeline")
-        if not from_files:
-            recipe = dataclasses.replace(recipe, perturb=Perturb(flip=0.0))
-        inputs = (
-            recipe,
-            MFCN(recipe.encoder),
-            fixed_batch(case.batch, case.size),
-            open_dataset(files),
-        )
-        job, wait = (_ours if in_jax else _theirs)(side, case, *inputs)
-        first = job()
-        first = None if from_files else np.asarray(first if in_jax else first.cpu())
-        if case.task == "inference":
-            timed(7)  # For its first calls with a large batch, XLA's scratch memory grows the heap.
-        # A timing from files is long, so that the batches read ahead count for little.
-        calls = 100 if case.task == "input" else 30 if from_files else math.ceil(0.5 / timed(1))
-        pipe.send(first)
+def take_turn(seconds: float) -> Timing:
+    """Time one window, then wait while the queues fill, so as not to disturb the next side."""
+    timing = sustained(_job, seconds)
+    time.sleep(0.1 + min(3, _job.ahead * _job.images / timing.images_per_second))
+    return timing

@@ -10,6 +10,8 @@ from PIL import Image, ImageFilter
 from mfcn_jax.augmentation.jpeg import CHROMA, DCT, LUMA
 from mfcn_jax.parallel import cores
 
+_PREFETCH = 2  # Batches for each worker, which is PyTorch's default.
+
 
 class Crops(torch.utils.data.Dataset):
     """uint8 crops (S, S, 3), with targets (2, S, S) if `augment` and otherwise the mask alone."""
@@ -18,14 +20,17 @@ class Crops(torch.utils.data.Dataset):
         self.samples, self.recipe, self.augment = samples, recipe, augment
 
     def __len__(self) -> int:
-        return 10**7
+        return 10**9
 
     def __getitem__(self, index):
         sample, rng = self.samples[index % len(self.samples)], np.random.default_rng(index)
         size, perturb = self.recipe.crop, self.recipe.perturb
-        image, mask = Image.open(sample.image).convert("RGB"), Image.open(sample.mask).convert("L")
+        image, mask = (
+            Image.open(io.BytesIO(x)) for x in (sample.image_bytes(), sample.mask_bytes())
+        )
         left, top = (rng.integers(max(0, side - size) + 1) for side in image.size)
-        image, mask = (x.crop((left, top, left + size, top + size)) for x in (image, mask))
+        box = left, top, left + size, top + size
+        image, mask = image.crop(box).convert("RGB"), mask.crop(box).convert("L")
         if not self.augment:
             return np.array(image), np.asarray(mask)[None] > 127
         if rng.random() < perturb.flip:
@@ -60,15 +65,22 @@ def _dilate(mask: np.ndarray, radius: int) -> np.ndarray:
     return mask
 
 
-def batches(samples, recipe, augment: bool = True):
+def batches(samples, recipe, augment: bool, pinned: bool = False):
+    """An iterator over a DataLoader with a worker on every core."""
     loader = torch.utils.data.DataLoader(
         Crops(samples, recipe, augment),
         recipe.batch_size,
         num_workers=cores(),
-        pin_memory=torch.cuda.is_available(),
+        prefetch_factor=_PREFETCH,
+        pin_memory=pinned,
         multiprocessing_context="spawn",
     )
     return iter(loader)
+
+
+def ahead() -> int:
+    """The most batches that such a DataLoader holds ready."""
+    return _PREFETCH * cores()
 
 
 class DeviceAugmenter(torch.nn.Module):
