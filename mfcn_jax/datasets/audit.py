@@ -1,7 +1,6 @@
 """What is wrong with a dataset, before anybody trains or reports on it."""
 
 import collections
-import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from mfcn_jax.datasets.identity import pixel_digest
 from mfcn_jax.datasets.samples import Dataset, Excluded, Sample
 from mfcn_jax.decoding.headers import (
     gives_label_away,
@@ -19,26 +19,30 @@ from mfcn_jax.decoding.headers import (
 )
 from mfcn_jax.errors import InputError
 from mfcn_jax.parallel import attempt_each
+from mfcn_jax.storage.folder import Json
 from mfcn_jax.terminal import track
 
 
 class _Seen(NamedTuple):
     sample: Sample
     dataset: str
-    pixels: bytes  # Their digest.
+    pixels: str  # Their digest.
     thumbnail: np.ndarray
     header: dict[str, float | str]
     empty_mask: bool
+    frames: int
 
 
-def audit(datasets: Sequence[Dataset]) -> dict[str, Any]:
+def audit(datasets: Sequence[Dataset]) -> Json:
     """Decode every file. Returns what `mfcn data audit --json` prints."""
     seen: list[_Seen] = []
     excluded: list[Excluded] = []
     summaries = []
     for dataset in datasets:
         own, left_out = [], list(dataset.excluded)
-        results = attempt_each(partial(_inspect, dataset=dataset.path), dataset.samples)
+        results = attempt_each(
+            partial(_inspect, dataset=dataset.path), dataset.samples, pixels=Sample.pixel_count
+        )
         for sample, result in track(results, "Reading", len(dataset)):
             if isinstance(result, InputError):
                 left_out.append(Excluded.of(sample.image, result))
@@ -55,18 +59,23 @@ def audit(datasets: Sequence[Dataset]) -> dict[str, Any]:
         "datasets": summaries,
         "excluded": [entry._asdict() for entry in excluded],
         "empty_masks": [entry.sample.image for entry in seen if entry.empty_mask],
+        "notes": [note for dataset in datasets for note in dataset.notes],
+        "several_frames": [entry.sample.image for entry in seen if entry.frames > 1],
         "duplicates": list(duplicates),
         "shared_hosts": [list(pair) for pair in sorted(set(_shared_hosts(seen)))],
     }
 
 
 def _inspect(sample: Sample, dataset: str) -> _Seen:
-    image, mask = sample.read()
+    photo = sample.read_photo()
+    image, mask = photo.pixels, sample.read_mask(photo.pixels.shape[:2])
     thumbnail = Image.fromarray(image).convert("L").resize((12, 12), Image.Resampling.BOX)
-    digest = hashlib.sha256(np.ascontiguousarray(image).data).digest()
+    digest = pixel_digest(image)
     empty = sample.mask is not None and not mask.any()
     header = header_features(sample.image)
-    return _Seen(sample, dataset, digest, np.asarray(thumbnail, np.int16), header, empty)
+    return _Seen(
+        sample, dataset, digest, np.asarray(thumbnail, np.int16), header, empty, photo.frames
+    )
 
 
 def _summary(seen: list[_Seen]) -> dict[str, Any]:

@@ -3,7 +3,14 @@
 import os
 import re
 
-from mfcn_jax.datasets.folders import bare_stem, list_images, pair, subfolder
+from mfcn_jax.datasets.folders import (
+    bare_stem,
+    images_in,
+    list_images,
+    mask_folders,
+    pair,
+    pair_in_turn,
+)
 from mfcn_jax.datasets.samples import Dataset, Sample
 from mfcn_jax.storage.paths import stem
 
@@ -16,19 +23,29 @@ _TRANSFORMS = {"C": "rotated", "R": "resized", "D": "deformed"}
 _SHAPES = {"A": "arbitrary", "C": "circle", "R": "rectangle", "T": "triangle"}
 _SIZES = {"S": "small", "M": "medium", "L": "large"}
 _AFTER = {"B": "blurred", "N": "none", "O": "other"}
-_MASK_FOLDERS = ("CASIA 1.0 groundtruth", "CASIA 2 Groundtruth", "Gt", "groundtruth")
+_MASK_FOLDERS = (
+    "CASIA 1.0 groundtruth",
+    "CASIA 2 Groundtruth",
+    "Gt",
+    "groundtruth",
+    "masks",
+    "mask",
+)
 
 
 def read_casia(root: str) -> Dataset | None:
     """The dataset in `root`, or None if its layout is another."""
-    images = list_images(subfolder(root, "Tp", "Sp"))
+    images = images_in(root, "Tp", "Sp", "CM")
     if not any(_TAMPERED.match(stem(image)) for image in images):
         return None
-    masks = list_images(subfolder(root, *_MASK_FOLDERS))
     # The masks' authors corrected many names. The trailing id, though not unique, finds those.
-    pairs, excluded = pair(images, masks, [(stem, bare_stem), (_id, _id)])
+    pairs, excluded = pair_in_turn(
+        images,
+        mask_folders(root, *_MASK_FOLDERS),
+        lambda left, folder: pair(left, list_images(folder), [(stem, bare_stem), (_id, _id)]),
+    )
     samples = [_describe(image, pairs.get(image)) for image in images]
-    for image in list_images(subfolder(root, "Au")):
+    for image in images_in(root, "Au"):
         name = _AUTHENTIC.match(stem(image))
         samples.append(Sample(image, False, group=name and "".join(name.groups())))
     version = 2 if any("size" in sample.traits for sample in samples) else 1

@@ -8,31 +8,45 @@ from collections.abc import Callable, Iterable
 from mfcn_jax.datasets.samples import Excluded
 from mfcn_jax.decoding.images import is_image_name
 from mfcn_jax.errors import InputError
+from mfcn_jax.storage import paths
+from mfcn_jax.storage.folder import holds_predictions
 from mfcn_jax.storage.output import MARKER
 from mfcn_jax.storage.paths import stem
 
+NO_MASK = "the image has no mask"
 _MASK_SUFFIX = re.compile(r"[_-](gt|mask|label)$", re.IGNORECASE)
 
 
+def subfolders(root: str, *names: str) -> list[str]:
+    """Those of these folders that `root` has, in any letter case, in the order of `names`."""
+    found = paths.listing(root)[0]
+    return [paths.join(root, f) for name in names for f in found if f.lower() == name.lower()]
+
+
 def subfolder(root: str, *names: str) -> str | None:
-    """The first of these folders that `root` has, in any letter case."""
-    found = {entry.name.lower(): entry.path for entry in os.scandir(root) if entry.is_dir()}
-    return next((found[name.lower()] for name in names if name.lower() in found), None)
+    """The first of `subfolders`."""
+    return next(iter(subfolders(root, *names)), None)
+
+
+def mask_folders(root: str, *names: str) -> list[str]:
+    """The `subfolders` that may hold ground truth, and so not what `locate` wrote."""
+    return [folder for folder in subfolders(root, *names) if not holds_predictions(folder)]
 
 
 def list_files(folder: str | None, deep: bool = True) -> list[str]:
     """The files in `folder`, sorted. Hidden subfolders and our own output are passed over."""
     if folder is None:
         return []
-    files, seen = [], set()
-    for parent, children, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in seen or (MARKER in names and parent != folder):
-            children.clear()
-            continue
-        seen.add(real)
-        children[:] = sorted(child for child in children if deep and not child.startswith("."))
-        files += [os.path.join(parent, name) for name in names]
+    files = []
+    try:
+        for parent, children, names in paths.walk(folder):
+            if MARKER in names and parent != folder:
+                children.clear()
+                continue
+            children[:] = [child for child in children if deep and not child.startswith(".")]
+            files += [os.path.join(parent, name) for name in names]
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be listed: {error.strerror}") from error
     return sorted(files)
 
 
@@ -41,12 +55,18 @@ def list_images(folder: str | None, deep: bool = True) -> list[str]:
     return [path for path in list_files(folder, deep) if is_image_name(os.path.basename(path))]
 
 
+def images_in(root: str, *names: str) -> list[str]:
+    """The images in all of these `subfolders`."""
+    return [image for folder in subfolders(root, *names) for image in list_images(folder)]
+
+
 def bare_stem(mask: str) -> str:
     """A mask's stem without an ending such as `_gt`."""
     return _MASK_SUFFIX.sub("", stem(mask))
 
 
 Key = Callable[[str], str]
+Pairing = tuple[dict[str, str], list[Excluded]]
 BY_NAME: tuple[tuple[Key, Key], ...] = (
     (os.path.basename, os.path.basename),
     (os.path.basename, stem),
@@ -55,9 +75,7 @@ BY_NAME: tuple[tuple[Key, Key], ...] = (
 )
 
 
-def pair(
-    images: list[str], masks: list[str], keys: Iterable[tuple[Key, Key]] = BY_NAME
-) -> tuple[dict[str, str], list[Excluded]]:
+def pair(images: list[str], masks: list[str], keys: Iterable[tuple[Key, Key]] = BY_NAME) -> Pairing:
     """Each image's mask, and the files left over.
 
     Each (image key, mask key) in turn pairs what is still unpaired, where it is unambiguous.
@@ -80,19 +98,19 @@ def pair(
         masks = [mask for mask in masks if mask not in taken]
     excluded = [
         Excluded(path, "several files share its name" if path in ambiguous else reason)
-        for paths, reason in [(images, "the image has no mask"), (masks, "the mask has no image")]
-        for path in paths
+        for files, reason in [(images, NO_MASK), (masks, "the mask has no image")]
+        for path in files
     ]
     return dict(sorted(pairs.items())), excluded
 
 
 def pair_folders(
     images: tuple[str | None, list[str]], masks: tuple[str | None, list[str]]
-) -> tuple[dict[str, str], list[Excluded]]:
+) -> Pairing:
     """`pair`, for two folders with their files."""
 
     def below(folder: str | None, name: Key) -> Key:
-        return lambda path: os.path.join(os.path.relpath(os.path.dirname(path), folder), name(path))
+        return lambda path: os.path.dirname(path).removeprefix(folder or "") + "/" + name(path)
 
     # Where both sides have subfolders, a mask in another subfolder is another image's.
     sides = images, masks
@@ -101,19 +119,32 @@ def pair_folders(
     return pair(images[1], masks[1], keys)
 
 
-def find_images(paths: Iterable[str]) -> tuple[list[str], list[str]]:
+def pair_in_turn(
+    images: list[str], folders: list[str], pair_with: Callable[[list[str], str], Pairing]
+) -> Pairing:
+    """Each image's mask from the first of the mask `folders` that has one for it."""
+    pairs: dict[str, str] = {}
+    left: dict[str, Excluded] = {image: Excluded(image, NO_MASK) for image in images}
+    for folder in folders:
+        found, excluded = pair_with([image for image in images if image not in pairs], folder)
+        pairs |= found
+        left |= {entry.path: entry for entry in excluded}
+    return pairs, [entry for path, entry in left.items() if path not in pairs]
+
+
+def find_images(inputs: Iterable[paths.PathLike]) -> tuple[list[str], list[str]]:
     """The files that are named and the images in the folders, once each; and the other files."""
     found: dict[str, str] = {}
     others: list[str] = []
-    for given in paths:
-        path = os.path.abspath(given)
+    for given in inputs:
+        path = paths.absolute(paths.checked(given))
         files = images = [path]
-        if os.path.isdir(path):
+        if paths.is_dir(path):
             files = [file for file in list_files(path) if os.path.basename(file) != MARKER]
             images = [file for file in files if is_image_name(os.path.basename(file))]
         others += sorted(set(files) - set(images))
         for image in images:
-            found.setdefault(os.path.realpath(image), image)
+            found.setdefault(paths.real(image), image)
     if not found:
         raise InputError(f"there is no image to read; {len(others)} other files were passed over")
     return list(found.values()), others

@@ -1,17 +1,18 @@
 """What a dataset is made of, once its layout is read."""
 
 import dataclasses
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, UInt8
 
 from mfcn_jax.decoding.images import displayed_size, pixel_count, read_image
 from mfcn_jax.decoding.masks import WHITE, read_mask
 from mfcn_jax.decoding.photos import Photo, read_photo
 from mfcn_jax.decoding.sources import file_bytes, stamp
 from mfcn_jax.errors import InputError, Unreadable
+from mfcn_jax.storage import paths
 from mfcn_jax.terminal import notice
 
 
@@ -19,7 +20,8 @@ class Sample(NamedTuple):
     """One image, and what its dataset knows of it.
 
     Attributes:
-        image: its absolute path.
+        image: its absolute path, its URL, or its name inside a TFDS dataset. Only
+            `decoding.sources` can open all three.
         tampered: its label.
         mask: the path of its ground truth, if it has one.
         rule: how that mask is read.
@@ -60,7 +62,7 @@ class Sample(NamedTuple):
         if self.mask:
             check_sizes(size, displayed_size(self.mask), "mask")
 
-    def read_mask(self, size: tuple[int, ...]) -> np.ndarray:
+    def read_mask(self, size: tuple[int, ...]) -> Bool[np.ndarray, "h w"]:
         """The bool ground truth of an image of this (height, width)."""
         if self.mask is None:
             return np.zeros(size, bool)
@@ -68,8 +70,8 @@ class Sample(NamedTuple):
         check_sizes(size, mask.shape, "mask")
         return mask
 
-    def read(self) -> tuple[np.ndarray, np.ndarray]:
-        """uint8 RGB (H, W, 3) and bool (H, W)."""
+    def read(self) -> tuple[UInt8[np.ndarray, "h w 3"], Bool[np.ndarray, "h w"]]:
+        """The image and its ground truth."""
         image = read_image(self.image)
         return image, self.read_mask(image.shape[:2])
 
@@ -95,12 +97,16 @@ class Excluded(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """The usable samples under `path`, and the files that were left out."""
+    """The usable samples under `path`, and the files that were left out.
+
+    `notes` name what is doubtful or was passed over, but costs no sample.
+    """
 
     path: str
     layout: str
     samples: list[Sample] = dataclasses.field(repr=False)
     excluded: list[Excluded] = dataclasses.field(default_factory=list, repr=False)
+    notes: list[str] = dataclasses.field(default_factory=list, repr=False)
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -110,7 +116,7 @@ class Dataset:
 
     @property
     def name(self) -> str:
-        return os.path.basename(self.path)
+        return paths.name(self.path)
 
     @property
     def tampered(self) -> int:
@@ -119,6 +125,12 @@ class Dataset:
     @property
     def authentic(self) -> int:
         return len(self) - self.tampered
+
+
+def first_few(names: Sequence[str]) -> str:
+    """A list for a message, cut after ten."""
+    more = f" and {len(names) - 10} more" if len(names) > 10 else ""
+    return ", ".join(names[:10]) + more
 
 
 def refuse_exclusions(excluded: list[Excluded]) -> None:

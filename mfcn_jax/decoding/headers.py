@@ -5,11 +5,20 @@ import os
 import numpy as np
 from PIL import JpegImagePlugin
 
-from mfcn_jax.decoding.images import open_image
+from mfcn_jax.decoding.formats import displayed_size, open_image
+from mfcn_jax.errors import Unreadable
 
 
 def header_features(path: str) -> dict[str, float | str]:
     """What a file says of itself, without a pixel being decoded."""
+    try:
+        return _features(path)
+    except Unreadable:  # Pillow cannot open every TIFF that can be decoded.
+        size = displayed_size(path)
+        return {"suffix": os.path.splitext(path)[1], "longer": max(size), "shorter": min(size)}
+
+
+def _features(path: str) -> dict[str, float | str]:
     with open_image(path) as image:
         features: dict[str, float | str] = {
             "format": str(image.format),

@@ -1,127 +1,175 @@
-"""Reading ground truth, and the probability maps that tools save."""
-
-import io
-import os
-import zipfile
+"""Reading ground truth: the masks of datasets, and the label maps that annotation tools write."""
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Bool, Shaped, UInt8
 
 from mfcn_jax.decoding.formats import decode
-from mfcn_jax.decoding.images import ArrayLike, as_array, on_white, open_image, upright
-from mfcn_jax.decoding.sources import file_bytes
-from mfcn_jax.errors import InputError, Unreadable
+from mfcn_jax.decoding.maps import read_map, to_levels
+from mfcn_jax.decoding.raster import Raster, is_grey
+from mfcn_jax.decoding.sources import file_bytes, name_of
+from mfcn_jax.errors import InputError
 
+__all__ = ["read_map", "to_levels"]
+
+# A run records these words, and compares them when it resumes.
 WHITE = "white is tampered"
 BLACK = "black is tampered"
 GREEN = "green over red is tampered"
 OBJECTS = "objects are outlined, and nothing is tampered"
+POLARITIES = {"white": WHITE, "black": BLACK, "green": GREEN}
+
+_LABELS = 16  # Whole numbers up to this one number regions; they are not shades of grey.
+_IGNORED = (255, 65535)  # What segmentation tools write where the annotator was unsure.
+_ADVICE = "save it with tampered pixels white on black"
+
+Mask = Bool[np.ndarray, "h w"]
+Plane = Shaped[np.ndarray, "h w"]
 
 
-def read_mask(source: str | bytes, rule: str = WHITE) -> np.ndarray:
-    """A mask file, or its bytes, as bool (H, W) that is true where tampered.
+class ColourMask(InputError):
+    """A mask whose colours have no meaning without its dataset's rule."""
 
-    The mask is cut at half its brightest value, so 0/1, 0/255 and grey rims read alike.
+
+def read_mask(source: str | bytes, rule: str = WHITE) -> Mask:
+    """A mask file, or its bytes, as an array that is true where tampered.
+
+    Raises `InputError` for a mask that can be read in more than one way.
     """
     if rule == OBJECTS:
         return np.zeros(read_objects(source).shape, bool)
-    with open_image(source) as file:
-        image = upright(file)
-        if image.mode == "P" and image.getextrema()[1] == 1 and not _is_grey(image.convert("RGB")):
-            values = np.asarray(image)  # A label map: the colours are only for show.
-        elif image.mode in ("1", "L", "F") or image.mode.startswith("I"):
-            values = np.asarray(image)
-        else:
-            values = np.asarray(image.convert("RGBA"))
-        lossy = file.format in ("JPEG", "WEBP", "AVIF")
-    if values.ndim == 3:
-        red, green, _, alpha = np.moveaxis(values, 2, 0)
-        if rule == GREEN:
-            return green > red
-        if not _is_grey(values):
-            name = "the mask" if isinstance(source, bytes) else source
-            raise InputError(
-                f"{name} is a colour mask; save it with tampered pixels white on black"
-            )
-        # A region painted on a transparent layer is in the alpha channel alone.
-        painted = alpha.min() < alpha.max() and green.min() == green.max()
-        values = alpha if painted else np.minimum(green, alpha) if rule == WHITE else green
-    # Small whole numbers label regions, but in a lossy file they are ripples on black.
-    labels = values.dtype.kind != "f" and values.max() <= 16
-    bright = values > ((16 if lossy else 0) if labels else values.max() / 2)
+    name, content = name_of(source, "mask"), file_bytes(source)
+    raster = decode(content, name)
+    if rule == GREEN:
+        if is_grey(raster.values, raster.white or 255):
+            raise InputError(f"{name} is grey, but its rule is that {GREEN}")
+        return raster.values[..., 1] > raster.values[..., 0]
+    values = _plane(raster, rule, name)
+    if values.dtype.kind == "f":
+        if not np.isfinite(values).all():
+            raise InputError(f"{name} holds values that are not finite; {_ADVICE}")
+        if (values != np.rint(values)).any():
+            return (values > values.max() / 2) ^ (rule == BLACK)
+    top = values.max()
+    if top <= _LABELS:
+        lossless_webp = content[12:16] == b"VP8L"
+        lossy = raster.format in ("JPEG", "MPO", "WEBP", "AVIF", "HEIF") and not lossless_webp
+        bright = _numbered_regions(values, lossy, name)
+    else:
+        bright = values > top // 2
+        if rule == WHITE and np.count_nonzero(values) > np.count_nonzero(bright):
+            bright = _with_dim_areas(values, bright, name)
     return ~bright if rule == BLACK else bright
 
 
-def read_objects(source: str | bytes) -> np.ndarray:
-    """A label map as uint8 (H, W): 0 for the background, and one value for each object."""
-    with open_image(source) as file:
-        image = upright(file)
-        if image.mode == "P":  # PASCAL VOC and its heirs draw 255 around each object.
-            return np.asarray(image) % 255
-        if file.format != "JPEG" and image.mode == "L":
-            return np.asarray(image)
-        if image.mode.startswith("I"):
-            values = np.asarray(image)
-            ranks = np.searchsorted(np.union1d(values, [0]), values)
-            return np.where(ranks < 256, ranks, 0).astype(np.uint8)
-    return read_mask(source).astype(np.uint8)
+def _plane(raster: Raster, rule: str, name: str) -> Plane:
+    """The one channel that holds the mask."""
+    values = raster.values
+    if values.shape[2] == 1:
+        return values[..., 0]
+    colours = np.moveaxis(values[..., : 1 if values.shape[2] == 2 else 3], 2, 0)
+    shade = brightest = colours[len(colours) // 2]
+    coloured = False
+    if not all(np.array_equal(channel, shade) for channel in colours[::2]):
+        brightest = np.maximum(np.maximum(colours[0], shade), colours[2])
+        coloured = not is_grey(values, raster.white or 255)
+        if raster.indices is not None and _is_label_map(raster.indices, brightest, coloured):
+            return raster.indices
+        if shade.max() <= brightest.max() / 2:  # Such as labels in the red channel alone.
+            shade = brightest
+    alpha = values[..., -1] if values.shape[2] in (2, 4) else None
+    if alpha is not None and alpha.min() == alpha.max():
+        alpha = None
+    # A region that was painted on a transparent layer is in the alpha channel alone.
+    if alpha is not None and (shade.min() == shade.max() or not brightest[alpha > 0].any()):
+        return alpha
+    if coloured:
+        shade = brightest if alpha is None else np.minimum(brightest, alpha)
+        if rule != WHITE or not _is_one_colour_on_black(colours, shade):
+            raise ColourMask(f"{name} is a colour mask; {_ADVICE}")
+    return shade if alpha is None or rule != WHITE else np.minimum(shade, alpha)
 
 
-def _is_grey(image: object) -> bool:
-    red, green, blue = np.moveaxis(np.asarray(image), 2, 0)[:3]
-    brightest, darkest = (
-        np.maximum(np.maximum(red, green), blue),
-        np.minimum(np.minimum(red, green), blue),
-    )
-    # Published masks have a few tinted pixels on their rims.
-    return bool(np.count_nonzero(brightest - darkest > 64) <= np.count_nonzero(brightest > 64) / 4)
+def _is_label_map(indices: Plane, brightest: Plane, coloured: bool) -> bool:
+    """Whether a palette's colours are only for show, as in PASCAL VOC and the tools after it."""
+    present = np.unique(indices)
+    labels = present[~np.isin(present, _IGNORED)]
+    if not len(labels) or labels[-1] > _LABELS or brightest[indices > 0].min(initial=1) == 0:
+        return False
+    on_black = not brightest[indices == 0].any() and labels[0] == 0
+    return (coloured and (on_black or present[-1] == 1)) or (on_black and present[-1] in _IGNORED)
 
 
-def to_levels(probability: ArrayLike, ours: bool = False) -> UInt8[np.ndarray, "*shape"]:
-    """A map as it is saved and scored: uint8 round(255 p), where 128 and up is spliced.
+def _is_one_colour_on_black(colours: Shaped[np.ndarray, "3 h w"], shade: Plane) -> bool:
+    painted = colours[:, shade > shade.max() / 2].astype(np.float32)
+    if not painted.size or shade.min() > shade.max() / 8:
+        return False
+    hues = painted / painted.max(0)
+    strays = abs(hues - np.median(hues, 1, keepdims=True)).max(0) > 0.35
+    # Anything else that is not black would be a second, darker colour.
+    dim = (shade > shade.max() / 4) & (shade <= shade.max() / 2)
+    return bool(strays.mean() < 0.01 and np.count_nonzero(_flat(shade) & dim) < 16)
 
-    Floats and bool hold 0..1, uint16 holds 0..65535, and other whole numbers 0..255. Whole numbers
-    that are all 0 or 1 are a mask.
 
-    Args:
-        ours: the map is known to hold levels, so a 1 in it is a probability of 1/255.
+def _numbered_regions(values: Plane, lossy: bool, name: str) -> Mask:
+    low, top = values.min(), values.max()
+    if lossy and low < top:
+        raise InputError(f"{name} holds labels up to {top}, which a lossy format blurs; {_ADVICE}")
+    if 0 < low < top:
+        raise InputError(f"{name} holds labels {low} to {top}, and no background of 0; {_ADVICE}")
+    return values > (_LABELS if lossy else 0)
+
+
+def _flat(values: Plane) -> Mask:
+    """The pixels that equal their four neighbours: the inside of regions, but no soft edge."""
+    flat = np.zeros(values.shape, bool)
+    inner = values[1:-1, 1:-1]
+    flat[1:-1, 1:-1] = (inner == values[:-2, 1:-1]) & (inner == values[2:, 1:-1])
+    flat[1:-1, 1:-1] &= (inner == values[1:-1, :-2]) & (inner == values[1:-1, 2:])
+    return flat
+
+
+def _with_dim_areas(values: Plane, bright: Mask, name: str) -> Mask:
+    """The mask, where some pixels are neither black nor bright.
+
+    Soft edges and noise are cut at half. Areas of one dim value were drawn on purpose.
     """
-    values = as_array(probability, "a map")
-    if not values.size or (ours and values.dtype == np.uint8):
-        return values.astype(np.uint8, copy=False)
-    low, high = values.min(), values.max()
-    if values.dtype.kind == "f" or high <= 1:
-        top = 1
-    else:
-        top = 65535 if values.dtype.name == "uint16" and high > 255 else 255
-    if not (low >= 0 and high <= top):
-        raise InputError(f"a map of {values.dtype} holds 0..{top}, not {low}..{high}")
-    if top == 255:
-        return values.astype(np.uint8, copy=False)
-    return np.rint(values * np.float32(255 / top)).astype(np.uint8)
+    dim = (values > 0) & ~bright
+    dims, flats = np.count_nonzero(dim), values[dim & _flat(values)]
+    if len(flats) < max(0.2 * dims, 1) or np.count_nonzero(values == 0) < 0.02 * values.size:
+        return bright
+    present = np.unique(values[values > 0])
+    labels = present[~np.isin(present, _IGNORED)]
+    if labels[-1] <= max(_LABELS, 2 * len(labels)) and labels[-1] < 200:
+        regions = (values > 0) & (values <= labels[-1])
+        if len(labels) == len(present) or _is_rim(values > labels[-1], regions):
+            return regions
+    elif len(present) > _LABELS:  # A wide, soft edge has flat steps, but each is small.
+        shades, counts = np.unique(flats, return_counts=True)
+        if counts.max() < 0.2 * dims or shades[counts.argmax()] <= _LABELS:
+            return bright
+    shown = ", ".join(f"{value:g}" for value in np.unique([0, *np.unique(flats)[:4], present[-1]]))
+    raise InputError(f"{name} is ambiguous, with areas of the values {shown}; {_ADVICE}")
 
 
-def read_map(path: str, ours: bool = False) -> UInt8[np.ndarray, "h w"]:
-    """A saved map as levels: a grey image, or an `.npz` whose array `map` holds 0..1.
+def _is_rim(ignored: Mask, regions: Mask) -> bool:
+    """Whether `ignored` is a thin band along `regions`, and so no region of its own."""
+    from scipy import ndimage
 
-    Args:
-        ours: as for `to_levels`.
-    """
-    content = file_bytes(path)
-    if os.path.splitext(path)[1].lower() == ".npz":
-        try:
-            with np.load(io.BytesIO(content)) as archive:
-                return to_levels(archive["map"].squeeze(), ours)
-        except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
-            raise Unreadable(f"{path} holds no usable array 'map': {error}") from error
-    raster = decode(content, path)
-    if raster.indices is not None and raster.indices.max() == 1 and not _is_grey(raster.values):
-        return to_levels(raster.indices)  # A label map, whose colours are only for show.
-    binary = raster.values.dtype.kind != "f" and raster.values.max() == 1 and not ours
-    levels = to_levels(raster.values) if binary else raster.levels(path)
-    if levels.shape[2] == 1:
-        return levels[..., 0]
-    rgb = on_white(levels)
-    if not _is_grey(rgb):
-        raise InputError(f"{path} is a colour picture, not a map of probabilities")
-    return to_levels(rgb[..., 1], ours)
+    reach = max(6, max(regions.shape) // 64)
+    near = ndimage.maximum_filter(regions, 2 * reach + 1)
+    outside = ndimage.maximum_filter(~(regions | ignored), 2 * reach + 1)
+    return bool((near & outside)[ignored].mean() >= 0.8)
+
+
+def read_objects(source: str | bytes) -> UInt8[np.ndarray, "h w"]:
+    """A label map: 0 for the background, and one value for each object."""
+    raster = decode(file_bytes(source), name_of(source, "label map"))
+    if raster.indices is not None:  # PASCAL VOC and its heirs draw 255 around each object.
+        return (raster.indices % 255).astype(np.uint8)
+    values = raster.values[..., 0]
+    if raster.values.shape[2] > 1 or raster.format == "JPEG" or values.dtype.kind == "f":
+        return read_mask(source).astype(np.uint8)
+    if values.dtype == np.uint8:
+        return values
+    ranks = np.searchsorted(np.union1d(values, [0]), values)
+    return np.where(ranks < 256, ranks, 0).astype(np.uint8)

@@ -110,3 +110,13 @@ def turned(values: Shaped[np.ndarray, "h w ..."], orientation: int) -> Shaped[np
     rows = -1 if orientation in (3, 4, 7, 8) else 1
     columns = -1 if orientation in (2, 3, 6, 7) else 1
     return np.ascontiguousarray(values[::rows, ::columns])
+
+
+def is_grey(values: Shaped[np.ndarray, "h w c"], white: float = 255) -> bool:
+    """Whether few of the bright pixels have a colour. Published masks have tinted rims."""
+    if values.shape[2] < 3:
+        return True
+    red, green, blue = np.moveaxis(values, 2, 0)[:3]
+    brightest = np.maximum(np.maximum(red, green), blue)
+    tinted = brightest - np.minimum(np.minimum(red, green), blue) > white / 4
+    return bool(np.count_nonzero(tinted) <= np.count_nonzero(brightest > white / 4) / 4)

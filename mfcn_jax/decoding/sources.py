@@ -53,7 +53,7 @@ def stamp(path: str) -> str:
     """Text that changes when the file does, at the cost of one `stat`. Empty if it is missing."""
     try:
         if tfds_records.is_record(path):
-            path = tfds_records.description_of(path)
+            path = tfds_records.shard_of(path)
         if paths.is_url(path):
             return "{0.size} {0.version}".format(paths.stat(path))
         # The time of the last status change catches a copy that kept the size and the date.
