@@ -19,7 +19,7 @@ from mfcn_jax.decoding.headers import (
 )
 from mfcn_jax.errors import InputError
 from mfcn_jax.parallel import attempt_each
-from mfcn_jax.storage.folder import Json
+from mfcn_jax.storage.record import Json
 from mfcn_jax.terminal import track
 
 

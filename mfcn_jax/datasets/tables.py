@@ -22,6 +22,7 @@ _SPACED = re.compile(
     rf"""["']?(.+?{_IMAGE})["']?\s+["']?([^,;|].*?{_IMAGE}|[^\s,;|"']+)["']?(?:\s+(\S+))?""",
     re.IGNORECASE,
 )
+_COLUMN_WORD = re.compile(r"\w*(ima?g|mask|file|path|gt|label)\w*$", re.IGNORECASE)
 _SEPARATORS = ",;\t|"
 _LONGEST_LINE = 16_384  # Two paths of the greatest length, and more.
 
@@ -42,6 +43,7 @@ def read_table(path: str) -> Table:
     lines = io.StringIO(text, newline="").readlines()
     separator = _separator(lines)
     rows = _rows(lines, separator)
+    above: list[str] = []
     for _, cells in rows:
         if _is_header(cells):
             header = [cell.strip("'").lower() for cell in cells]
@@ -50,6 +52,9 @@ def read_table(path: str) -> Table:
             return Table(MANIFEST_LAYOUT, header, (row for row in rows if row[1] != cells))
         if NAMES_IMAGE.search(" ".join(cells)):
             break
+        above = cells
+    if sum(bool(_COLUMN_WORD.match(cell)) for cell in above) > 1 or "image" in above:
+        raise InputError(f"{path} needs the columns image and mask, not {', '.join(above)[:200]}")
     # Without a header, most of the first lines decide: one odd line must not.
     first = _first_entries(lines)
     split = [cells for _, cells in _rows(first, separator)]

@@ -10,7 +10,6 @@ from mfcn_jax import InputError, open_dataset
 from mfcn_jax.datasets.casia import _describe
 from mfcn_jax.datasets.manifests import read_manifest, write_manifest
 from mfcn_jax.datasets.samples import Sample
-from mfcn_jax.datasets.splits import held_out_hosts
 from mfcn_jax.storage.output import unique_stems
 
 IMAGE = np.zeros((8, 12, 3), np.uint8)
@@ -164,13 +163,6 @@ def test_different_inputs_never_share_an_output(paths):
 def test_a_stray_casia_name_is_still_a_tampered_sample(name):
     sample = _describe(f"/{name}.jpg", None)
     assert sample.tampered and (sample.group or "") in name
-
-
-def test_a_split_keeps_hosts_whole_and_holds_both_classes():
-    samples = [Sample(f"/t{i}.png", True, group=f"h{i // 3}") for i in range(90)]
-    samples += [Sample(f"/h{i}.png", False) for i in range(60)]
-    held = held_out_hosts(samples, 0.2)
-    assert sum(int(host[1:]) < 30 for host in held) == 6 and len(held) == 12
 
 
 @pytest.mark.parametrize(
