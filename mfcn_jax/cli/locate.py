@@ -5,10 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from mfcn_jax.cli import localizing, options
-from mfcn_jax.cli.printing import show_photos
-from mfcn_jax.terminal import notice
-
-_MOST_NAMED = 10  # On the terminal, of each kind. The CSV names them all.
+from mfcn_jax.cli.printing import name_unchecked, show_photos
 
 
 def locate(
@@ -56,18 +53,9 @@ def locate(
 
 
 def show_results(results: dict, out: str, json: bool) -> None:
-    from mfcn_jax.report.locate_report import frame_checked, summary
+    from mfcn_jax.report.locate_report import TABLE, summary
     from mfcn_jax.report.page import REPORT
     from mfcn_jax.storage.paths import join
 
-    frames = [(image["path"], frame_checked(image)) for image in results["images"]]
-    for lines in (
-        [f"Checked only {frame}: {path}" for path, frame in frames if frame],
-        [f"Not checked: {entry['reason']}" for entry in results["not_checked"]],
-        [f"Not an image: {path}" for path in results["passed_over_files"]],
-    ):
-        for line in lines[:_MOST_NAMED]:
-            notice(line)
-        if len(lines) > _MOST_NAMED:
-            notice(f"The same goes for {len(lines) - _MOST_NAMED} more, which results.csv lists")
+    name_unchecked(results, TABLE)
     show_photos(results, "score", json, [*summary(results), f"Report: {join(out, REPORT)}"])

@@ -13,7 +13,7 @@ from mfcn_jax.inference.tiling import Tile, TiledImage, Tiling
 from mfcn_jax.models.network import MFCN
 from mfcn_jax.models.tuning import for_inference
 from mfcn_jax.models.weights import Skeleton, named_arrays
-from mfcn_jax.runtime.devices import device_mesh, jit
+from mfcn_jax.runtime.devices import device_mesh, jit, split_over
 from mfcn_jax.runtime.settings import standard_jax
 
 _ACCELERATOR_TILES = 8  # For each device. On CPU one tile at a time is fastest: it stays in cache.
@@ -34,8 +34,7 @@ def _forward(
 
 @functools.cache
 def _program(platform: str) -> jax.stages.Wrapped:
-    compile_ = jit if platform == "cpu" else jax.jit
-    return compile_(_forward, static_argnums=(0, 1))
+    return jit(_forward, platform, static_argnums=(0, 1))
 
 
 def default_dtype(platform: str | None = None) -> str:
@@ -103,11 +102,7 @@ class Engine:
         """Logits for one image, or for a number of them that the devices divide."""
         mesh = self._alone if len(images) == 1 else self.mesh
         with standard_jax(), jax.set_mesh(mesh):
-            batch = jax.device_put(images, jax.NamedSharding(mesh, jax.P("batch")))
-            if self._platform == "cpu":
-                # With its input still being copied, the program would run on another thread, and
-                # not in the memory that `tune_process` keeps.
-                batch.block_until_ready()
+            batch = split_over(mesh, images)
             return _program(self._platform)(self._skeleton, self.dtype, self._arrays[mesh], batch)
 
     def run(self, images: Iterable[TiledImage]) -> Iterator[TiledImage]:

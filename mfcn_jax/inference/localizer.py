@@ -181,9 +181,6 @@ class Localizer:
         """The methods that it can serve."""
         return self._network("").methods if self.is_network else ()
 
-    def predict(self, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        return (found.levels for found in self.each(images))
-
     def _network(self, what: str) -> "NetworkPredictor":
         if not self.is_network:
             name = self.predictor.name or type(self.predictor).__name__

@@ -34,7 +34,7 @@ def picture(
     return side_by_side(image, levels, side(count, flagged), outline=flagged)
 
 
-def frame_checked(entry: Entry) -> str | None:
+def _frame_checked(entry: Entry) -> str | None:
     """For a file with several pictures, which of them was checked."""
     frames = entry.get("frames", 1)
     return f"frame {entry['frame'] + 1} of {frames}" if frames > 1 else None
@@ -51,7 +51,7 @@ def _card(entry: Entry, shown: bytes | None) -> Card:
     facts = {
         "score": entry["score"],
         "marked": f"{entry['spliced_share']:.1%}",
-        "checked": ", ".join(filter(None, [frame_checked(entry), framed and inner])),
+        "checked": ", ".join(filter(None, [_frame_checked(entry), framed and inner])),
         "full map": "" if private else entry["map"],
         "SHA-256": entry["sha256"],
     }
