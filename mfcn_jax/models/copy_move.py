@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from mfcn_jax.augmentation.perturbations import blur
-from mfcn_jax.runtime.batching import for_each_image
+from mfcn_jax.runtime.batching import for_each_image, map_for_platform
 
 CELL = 4  # Pixels along the side of one cell of the result.
 MEASURES = 4  # Of mismatch, for each cell.
@@ -54,7 +54,7 @@ def _match(grey: Float[Array, "h w"]) -> tuple[Float[Array, "h/4 w/4 4"], Int[Ar
         return _cells(jnp.square(texture - jax.lax.dynamic_slice(tiled, offset, grey.shape)))
 
     # 0 for an exact copy, and about 1 or more for unrelated or blank cells.
-    differences = jax.lax.map(difference, offsets)
+    differences = map_for_platform(difference, offsets)
     fine = jnp.minimum((differences + 0.5) / (2 * energy + 0.5), 1.5)
     wide = blur(fine, 2, 1)
     best = wide.argmin(0)

@@ -206,8 +206,7 @@ def _fill(network: MFCN, file: safe_open, path: paths.PathLike) -> None:
             )
         if name in learnt and not np.isfinite(array).all():
             raise InputError(f"{path} is damaged in the array {name}")
-        # A user's code may rely on what only JAX's arrays can do.
-        arrays[name] = array if isinstance(empty, np.ndarray) else jnp.asarray(array)
+        arrays[name] = array
     set_arrays(network, arrays)
 
 

@@ -1,7 +1,7 @@
 """Building networks without compiling anything.
 
 A stock layer makes its arrays with JAX, which compiles a program for every new shape and draws
-random numbers slowly on CPU. A built-in encoder's arrays are therefore made with NumPy.
+random numbers slowly on CPU. A built-in encoder's arrays are therefore drawn with NumPy.
 """
 
 from collections.abc import Callable, Sequence
@@ -65,7 +65,8 @@ def build_with_numpy(build: Callable[..., M], generator: np.random.Generator | N
     }
     outputs = program.jaxpr.outvars
     if all(not isinstance(output, Literal) and output in filled for output in outputs):
-        values = iter([filled[output].copy() for output in outputs])
+        # A stock layer would update a NumPy array in place, which fails under a trace.
+        values = iter(jax.device_put([filled[output].copy() for output in outputs]))
     else:  # Something needs JAX after all, such as the key of a dropout layer.
         values = iter(jax.jit(lambda: jax.core.eval_jaxpr(program.jaxpr, program.consts))())
     graph, tree, leaves = found

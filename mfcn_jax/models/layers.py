@@ -9,7 +9,6 @@ from jaxtyping import Array, Float
 from mfcn_jax.models.initialization import constant, normal
 
 M = TypeVar("M", bound=nnx.Module)
-CONVOLVED = "product"
 
 
 class ConvNorm(nnx.Module):

@@ -14,7 +14,6 @@ from mfcn_jax.models.initialization import normal
 from mfcn_jax.models.interface import Geometry, Trainable, check_trainable
 from mfcn_jax.models.precision import computing_in
 
-ENCODERS = encoders.BUILT_IN
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
 CLASSES = 2  # Authentic, and spliced or edge.
@@ -110,8 +109,3 @@ class MFCN(nnx.Module):
     def trainable(self) -> Trainable:
         """The NNX filter of the parameters that train."""
         return Trainable.of(self.encoder)
-
-    def fold(self, for_cpu: bool) -> None:
-        from mfcn_jax.models.tuning import for_inference
-
-        self.encoder = for_inference(self, "float32", for_cpu).encoder

@@ -8,6 +8,7 @@ from mfcn_jax.errors import InputError
 from mfcn_jax.models.encoders import BUILT_IN
 from mfcn_jax.models.network import MFCN
 from mfcn_jax.models.tensors import open_tensors
+from mfcn_jax.models.weights import like
 from mfcn_jax.storage import paths
 
 
@@ -32,7 +33,7 @@ def load_published(encoder: nnx.Module, name: str, file: paths.PathLike = "") ->
         raise InputError(f"{path} is not the model.safetensors of {repository}: {error}") from error
     while pairs:  # One at a time, so that the weights are never in memory twice.
         variable, array = pairs.pop()
-        variable.set_value(np.ascontiguousarray(array, np.float32))
+        variable.set_value(like(variable.get_value(), np.ascontiguousarray(array, np.float32)))
 
 
 def _download(repository: str) -> str:

@@ -119,4 +119,10 @@ def set_arrays(module: nnx.Module, arrays: Mapping[str, AnyArray]) -> None:
     current = named_arrays(module)
     if strangers := arrays.keys() - current.keys():
         raise KeyError(f"{type(module).__name__} has no array {min(strangers)}")
-    nnx.update(module, Skeleton(module)._state(current | dict(arrays)))
+    current |= {name: like(current[name], array) for name, array in arrays.items()}
+    nnx.update(module, Skeleton(module)._state(current))
+
+
+def like(old: AnyArray, new: AnyArray) -> AnyArray:
+    """`new`, as a JAX array if it replaces one: a layer may rely on what only those can do."""
+    return jax.device_put(new) if isinstance(old, jax.Array) else new

@@ -1,6 +1,7 @@
 """Applying a function to the images that each device holds."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -24,19 +25,16 @@ def on_each_device(function: Callable[..., Result], batch: object, *shared: obje
     return function(batch, *shared)
 
 
-def for_each_image(function: Callable[[Batch], Result], batch: Batch) -> Result:
-    """Map `function` over the first axis: all images at once on a GPU, and elsewhere in turn.
+def map_for_platform(function: Callable[[Batch], Result], items: Batch) -> Result:
+    """Map `function` over the first axis: all items at once on a GPU, and elsewhere in turn.
 
-    In turn, a branch that is not taken costs nothing, and on CPU an image stays in cache. On a
+    In turn, a branch that is not taken costs nothing, and on CPU an item stays in cache. On a
     GPU, every real branch would make the host wait.
     """
+    in_turn = partial(jax.lax.map, function)
+    return jax.lax.platform_dependent(items, cpu=in_turn, tpu=in_turn, default=jax.vmap(function))
 
-    def in_turn(images: Batch) -> Result:
-        return jax.lax.map(function, images)
 
-    def over(images: Batch) -> Result:
-        return jax.lax.platform_dependent(
-            images, cpu=in_turn, tpu=in_turn, default=jax.vmap(function)
-        )
-
-    return on_each_device(over, batch)
+def for_each_image(function: Callable[[Batch], Result], batch: Batch) -> Result:
+    """Map `function` over a batch, each device over its own images."""
+    return on_each_device(partial(map_for_platform, function), batch)

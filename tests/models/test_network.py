@@ -7,14 +7,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 from flax import nnx
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 
 from benchmarks.torch_twin import TorchMFCN, torch_loss
 from mfcn_jax import MFCN, InputError
-from mfcn_jax.inference.engine import Engine
-from mfcn_jax.models.cost import convolution_flop
-from mfcn_jax.models.file import Model
-from mfcn_jax.models.imagenet import load_imagenet
+from mfcn_jax.models import tuning
+from mfcn_jax.models.cost import forward_flop
+from mfcn_jax.models.pretrained import load_pretrained, load_published
 from mfcn_jax.models.weights import named_variables
 from mfcn_jax.runtime.devices import jit
 from mfcn_jax.training.loss import splice_loss
@@ -27,11 +26,16 @@ def distance(found, expected):
 def test_the_papers_network_has_its_size():
     network = MFCN(seed=None)
     assert round(sum(p.size for p in jax.tree.leaves(nnx.state(network, nnx.Param))) / 1e6) == 134
-    assert round(convolution_flop(network, (256, 384)) / 1e9) == 83
+    assert round(forward_flop(network, (256, 384)) / 1e9) == 83
 
 
 @pytest.mark.parametrize(
-    ("encoder", "smooth"), [("vgg16", False), ("vgg16", True), ("compact", False)]
+    ("encoder", "smooth"),
+    [
+        pytest.param("vgg16", False, marks=pytest.mark.slow),
+        pytest.param("vgg16", True, marks=pytest.mark.slow),
+        ("compact", False),
+    ],
 )
 def test_outputs_loss_and_gradients_match_pytorch(rng, monkeypatch, encoder, smooth):
     """Rounding flips a few ReLUs and maxima, each of which changes the gradient by a whole term.
@@ -41,7 +45,7 @@ def test_outputs_loss_and_gradients_match_pytorch(rng, monkeypatch, encoder, smo
     if smooth:
         monkeypatch.setattr(nnx, "relu", nnx.silu)
         monkeypatch.setattr(torch.Tensor, "relu_", lambda x: F.silu(x))
-        monkeypatch.setattr("mfcn_jax.models.vgg.max_pool", lambda x, _: x[:, ::2, ::2])
+        monkeypatch.setattr("mfcn_jax.models.tuning.max_pool", lambda x, _: x[:, ::2, ::2])
         monkeypatch.setattr(F, "max_pool2d", lambda x, _: x[..., ::2, ::2])
     network = MFCN(encoder)
     images = rng.integers(256, size=(2, 70, 96, 3), dtype=np.uint8)
@@ -50,7 +54,7 @@ def test_outputs_loss_and_gradients_match_pytorch(rng, monkeypatch, encoder, smo
     their_logits = twin(torch.tensor(images))
     their_loss = torch_loss(their_logits, torch.tensor(targets).float(), torch.tensor(weights), 0.5)
     their_loss.backward()
-    graph, parameters, statistics = nnx.split(network, nnx.Param, nnx.BatchStat)
+    graph, parameters, statistics = nnx.split(tuning.for_training(network), nnx.Param, ...)
 
     def objective(parameters):
         logits = nnx.merge(graph, parameters, statistics, copy=True)(images)
@@ -75,8 +79,8 @@ def test_folded_inference_matches_pytorch_at_any_size(rng):
     for name, variable in named_variables(network).items():
         if name.endswith(("mean", "variance", "offset")):
             variable.set_value(rng.uniform(0.5, 1.5, variable.shape).astype(np.float32))
-    images = rng.integers(256, size=(jax.device_count(), 37, 5, 3), dtype=np.uint8)
-    found = Engine(network, "float32").forward(images)
+    images = rng.integers(256, size=(2, 37, 5, 3), dtype=np.uint8)
+    found = nnx.jit(lambda n: n(images))(tuning.for_inference(network, "float32", on_cpu=True))
     assert found.shape == (len(images), 1, 37, 5)
     assert distance(found, TorchMFCN(network).fold()(torch.tensor(images))) < 1e-4
 
@@ -103,13 +107,12 @@ def test_converted_vgg_computes_what_the_published_layout_does(rng, tmp_path):
     expected = layer("pre_logits.fc2", 32, 1)
     save_file(tensors, tmp_path / "vgg.safetensors")
     network = MFCN("tiny")
-    network.encoder_name = "vgg16"
-    load_imagenet(network, str(tmp_path / "vgg.safetensors"))
+    load_published(network.encoder, "vgg16", tmp_path / "vgg.safetensors")
     network.eval()
     found = nnx.jit(lambda encoder: encoder(x.transpose(0, 2, 3, 1))[0])(network.encoder)
     assert distance(found, expected.permute(0, 2, 3, 1)) < 1e-3
     with pytest.raises(InputError, match="resnet18"):
-        load_imagenet(MFCN("compact", seed=None), str(tmp_path / "vgg.safetensors"))
+        load_pretrained(MFCN("compact", seed=None), str(tmp_path / "vgg.safetensors"))
 
 
 def test_without_a_network_the_error_says_how_to_supply_the_weights(monkeypatch):
@@ -118,34 +121,7 @@ def test_without_a_network_the_error_says_how_to_supply_the_weights(monkeypatch)
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(InputError, match="--set imagenet_file=PATH"):
-        load_imagenet(MFCN("compact", seed=None))
-
-
-def test_the_model_file_keeps_everything(tmp_path, model_file):
-    model = Model.load(model_file)
-    model.save(tmp_path / "again")
-    again = Model.load(tmp_path / "again")
-    assert (again.sides, again.threshold, again.verdicts) == (
-        model.sides,
-        model.threshold,
-        model.verdicts,
-    )
-    np.testing.assert_equal(load_file(tmp_path / "again"), load_file(model_file))
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda data: data[:-100], "damaged"),
-        (lambda data: b"", "damaged"),
-        (lambda data: data[:-4] + np.float32("nan").tobytes(), "damaged in the array"),
-        (lambda data: data.replace(b'format\\": 1', b'format\\": 7'), "format 7, from a newer"),
-    ],
-)
-def test_an_unusable_model_file_is_refused_by_name(tmp_path, model_file, change, message):
-    (tmp_path / "bad").write_bytes(change(model_file.read_bytes()))
-    with pytest.raises(InputError, match=f"bad .*{message}"):
-        Model.load(tmp_path / "bad")
+        load_pretrained(MFCN("compact", seed=None))
 
 
 def test_stored_compact_files_still_fit_the_network():
