@@ -1,1 +1,1 @@
-"""Scores for any function from image to map."""
+"""Scores of maps against true masks, verdicts, and test-time perturbations."""

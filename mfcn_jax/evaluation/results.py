@@ -47,6 +47,7 @@ class Evaluation:
         counts: from which every pixel score follows.
         raw_scores: of whole images, before calibration. By default, the peaks of `counts`.
         image_scores: the same after calibration. By default, what `verdict` makes of the raw ones.
+        notes: what is doubtful in the dataset, but cost no image.
     """
 
     samples: list[Sample] = dataclasses.field(repr=False)
@@ -56,6 +57,7 @@ class Evaluation:
     protocol: dict = dataclasses.field(default_factory=dict)
     raw_scores: Float[np.ndarray, " images"] | None = dataclasses.field(default=None, repr=False)
     image_scores: Float[np.ndarray, " images"] | None = dataclasses.field(default=None, repr=False)
+    notes: list[str] = dataclasses.field(default_factory=list, repr=False)
 
     @classmethod
     def collect(
@@ -146,7 +148,10 @@ class Evaluation:
         """What `mfcn evaluate --json` prints."""
         names = ("tampered", "authentic", "pixel", "floor", "image", "groups", "protocol")
         excluded = [entry._asdict() for entry in self.excluded]
-        return {name: getattr(self, name) for name in names} | {"excluded": excluded}
+        return {name: getattr(self, name) for name in names} | {
+            "excluded": excluded,
+            "notes": self.notes,
+        }
 
     def _means(self, index: np.ndarray | list[int]) -> dict[str, float | None]:
         return {name: scores.mean(self.per_image[name][index]) for name in scores.PIXEL_SCORES}

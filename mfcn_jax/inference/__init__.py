@@ -1,1 +1,1 @@
-"""From a photo of any size to its probability maps."""
+"""`Localizer`, and running a network on photos of any size."""

@@ -111,7 +111,7 @@ class Localizer:
 
     def each(self, images: Iterable[ImageLike | Photo]) -> Iterator[Found]:
         """The same for many images, in order, on all cores and devices. It reads a few ahead."""
-        return self._each(each_image(images))
+        return self._each(each_image(images))  # Not a generator, so that a misuse raises at once.
 
     def _each(self, images: Iterable[ImageLike | Photo]) -> Iterator[Found]:
         def finish(_: Snapshot, __: None, found: Found) -> Found:

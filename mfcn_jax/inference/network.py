@@ -13,7 +13,7 @@ from jaxtyping import Float32, UInt8
 
 from mfcn_jax.datasets.seen import Seen, seen_by_lists
 from mfcn_jax.decoding.images import resize, shrink
-from mfcn_jax.decoding.masks import to_levels
+from mfcn_jax.decoding.maps import to_levels
 from mfcn_jax.errors import InputError, unknown
 from mfcn_jax.evaluation.verdict import Verdict
 from mfcn_jax.inference.engine import Engine

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from mfcn_jax.datasets.seen import Seen
 from mfcn_jax.decoding.images import as_array
-from mfcn_jax.decoding.masks import to_levels
+from mfcn_jax.decoding.maps import to_levels
 from mfcn_jax.decoding.photos import Photo
 from mfcn_jax.errors import InputError, NotApplicable
 from mfcn_jax.evaluation.verdict import Verdict

@@ -6,17 +6,20 @@ from collections.abc import Sequence
 
 from mfcn_jax.datasets.folders import BY_NAME, list_files, pair, subfolder
 from mfcn_jax.datasets.samples import check_sizes
-from mfcn_jax.decoding.images import displayed_size, is_image_name
-from mfcn_jax.decoding.masks import read_map
+from mfcn_jax.decoding.formats import displayed_size
+from mfcn_jax.decoding.images import is_image_name
+from mfcn_jax.decoding.maps import read_map
 from mfcn_jax.decoding.sources import file_bytes
 from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation.verdict import Verdict
 from mfcn_jax.localizers.found import Found, Layout
 from mfcn_jax.localizers.interface import Predictor, Source
-from mfcn_jax.localizers.results_file import Entry, Recorded, read_recorded
+from mfcn_jax.localizers.results_file import Entry, Recorded, photo_of_map, read_recorded
 from mfcn_jax.storage import paths
 from mfcn_jax.storage.folder import holds_predictions
 from mfcn_jax.storage.output import sha256, unique_stems
+
+_STALE = "its map is stale: it was made of a file with other content"
 
 
 def open_maps(folder: paths.PathLike, images: Sequence[str]) -> "SavedMaps":
@@ -78,9 +81,9 @@ class LocatedMaps(SavedMaps):
         return super().describe() | {key: self._results[key] for key in keys}
 
     def _read(self, image: str) -> dict:
-        entries = self._by_hash.get(hashlib.sha256(file_bytes(image)).hexdigest())
+        entries = self._by_hash.get(_digest(image))
         if not entries and paths.name(image) in self._names:
-            raise InputError("its map is stale: it was made of a file with other content")
+            raise InputError(_STALE)
         if not entries:
             raise InputError("no map was made of this file")
         if not (entry := next(filter(self._is_intact, entries), None)):
@@ -94,7 +97,7 @@ class LocatedMaps(SavedMaps):
 
 
 class NamedMaps(SavedMaps):
-    """Another tool's maps, which only their names tie to photos.
+    """Maps that are matched to photos by name: another tool's, or ours without their results.
 
     Attributes:
         files: each image's map.
@@ -113,11 +116,17 @@ class NamedMaps(SavedMaps):
     def _read(self, image: str) -> dict:
         if image not in self.files:
             raise InputError("no single map has the image's name")
+        if (tied := photo_of_map(self.files[image])) and tied != _digest(image):
+            raise InputError(_STALE)
         levels = read_map(self.files[image], ours=True)
-        if self._ours or levels.max() > 1:
+        if self._ours or tied or levels.max() > 1:
             return {"levels": levels}
         levels = read_map(self.files[image])
         return {"levels": levels, "binary": bool(levels.max() > 1)}
+
+
+def _digest(image: str) -> str:
+    return hashlib.sha256(file_bytes(image)).hexdigest()
 
 
 def _in_folder(path: str) -> str:

@@ -86,9 +86,11 @@ def write(folder: Folder, name: str, result: Evaluation, illustrate: Illustrator
     if result.tampered and result.authentic:
         curves["ROC"] = plots.roc_plot({"whole images": (result.labels, score)})
     legend = "In the pictures, white outlines the map at 0.5, which is scored, and cyan the truth."
+    # A note may name any file, so the page only points to them.
+    notes = [f"Notes on the dataset, in {SUMMARY}: {len(result.notes)}."] * bool(result.notes)
     page = render_page(
         f"Evaluation on {name}",
-        [*cautions(result), legend],
+        [*cautions(result), *notes, legend],
         {heading: [card(index) for index in indices] for heading, indices in cases.items()},
         left_out(result.excluded, [result.protocol["data"]]),
         result.protocol,

@@ -51,7 +51,7 @@ def _card(entry: Entry, shown: bytes | None) -> Card:
     facts = {
         "score": entry["score"],
         "marked": f"{entry['spliced_share']:.1%}",
-        "checked": ", ".join(filter(None, [_frame_checked(entry), framed and inner])),
+        "checked": ", ".join(filter(None, [_frame_checked(entry), inner * framed])),
         "full map": "" if private else entry["map"],
         "SHA-256": entry["sha256"],
     }

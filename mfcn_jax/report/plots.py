@@ -2,16 +2,21 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mfcn_jax.terminal import printable
 
-def _panels(count: int, size: tuple[float, float] = (4.6, 3.8)) -> Any:
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def _panels(count: int, size: tuple[float, float] = (4.6, 3.8)) -> list["Axes"]:
     from matplotlib.figure import Figure
 
     figure = Figure((size[0] * count, size[1]), layout="constrained")
-    panels = figure.subplots(1, count, squeeze=False)[0]
+    panels = figure.subplots(1, count, squeeze=False)[0].tolist()
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
@@ -21,12 +26,12 @@ def _panels(count: int, size: tuple[float, float] = (4.6, 3.8)) -> Any:
 
 def _plain(text: str) -> str:
     """Text that Matplotlib neither sets as mathematics nor leaves out of a legend."""
-    return " " * text.startswith("_") + text.replace("$", r"\$")
+    return " " * text.startswith("_") + printable(text).replace("$", r"\$")
 
 
-def _png(axes: Any) -> bytes:
+def _png(axes: "Axes") -> bytes:
     file = io.BytesIO()
-    axes.figure.savefig(file, format="png", dpi=110)
+    axes.figure.savefig(file, format="png", dpi=110)  # type: ignore[union-attr]
     return file.getvalue()
 
 

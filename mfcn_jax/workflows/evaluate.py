@@ -129,7 +129,7 @@ def _score(
         "several_frames": sum(n > 1 for n in frames),
     }
     excluded = dataset.excluded + result.excluded
-    return dataclasses.replace(result, excluded=excluded, protocol=protocol)
+    return dataclasses.replace(result, excluded=excluded, protocol=protocol, notes=dataset.notes)
 
 
 def _protocol(

@@ -16,12 +16,12 @@ from mfcn_jax.inference.localizer import Localizer
 from mfcn_jax.localizers.found import Found
 from mfcn_jax.localizers.interface import Source
 from mfcn_jax.localizers.pipeline import check_each
-from mfcn_jax.localizers.results_file import COMMAND, FORMAT, RULE, Entry
+from mfcn_jax.localizers.results_file import COMMAND, FORMAT, RULE, Entry, encode_map
 from mfcn_jax.report import locate_report
 from mfcn_jax.report.page import REPORT
 from mfcn_jax.storage import paths
 from mfcn_jax.storage.folder import claim
-from mfcn_jax.storage.output import RESULTS, encode_json, encode_png
+from mfcn_jax.storage.output import RESULTS, encode_json
 from mfcn_jax.storage.provenance import versions
 from mfcn_jax.terminal import track
 from mfcn_jax.workflows.located import MADE_BY, Located
@@ -120,10 +120,11 @@ class _Job:
             made_by=MADE_BY,
         )
         picture = locate_report.picture(kept.thumbnail, found.levels, found.flagged, self._count)
+        files = [encode_map(own, kept.sha256) for own in (found.levels, mask * np.uint8(255))]
         try:
             if not self.finished:  # For `--maps`, should the job be killed before its results.
                 self.located.folder.note(RULE, self.about[RULE])
-            self.located.add(entry, encode_png(found.levels), encode_png(mask), picture)
+            self.located.add(entry, files[0], files[1], picture)
         except InputError as error:
             raise _CannotWrite(str(error)) from error
         self.finished += 1

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mfcn_jax import __version__
 from mfcn_jax.decoding.images import DECODER_VERSION
-from mfcn_jax.decoding.masks import read_map
+from mfcn_jax.decoding.maps import read_map
 from mfcn_jax.decoding.photos import read_photo
 from mfcn_jax.errors import InputError
 from mfcn_jax.evaluation.verdict import FLAGGED

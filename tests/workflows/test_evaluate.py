@@ -112,6 +112,9 @@ def test_no_stale_map_is_scored(located, save):
     assert result.tampered == 21 and "stale" in reasons["s1.png"] and "changed" in reasons["s2.png"]
     with pytest.raises(InputError, match="stale"):
         evaluate(data, maps=out / "maps", strict=True)
+    for copy in shutil.copytree(out / "maps", data.parent / "copy"), out / "masks":
+        stale = {entry.path[-6:] for entry in evaluate(data, maps=copy).excluded}
+        assert stale == ({"s1.png"} if copy.name == "masks" else {"s1.png", "s2.png"})
 
 
 @pytest.mark.parametrize("saved", [False, True])

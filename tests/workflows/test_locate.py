@@ -104,6 +104,7 @@ def test_nobodys_files_are_overwritten(locate, tmp_path, splices):
     assert (tmp_path / "report.html").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_the_demo_finds_its_splice(mfcn, tmp_path):
     from mfcn_jax.workflows.demo import splice
 
