@@ -1,19 +1,21 @@
 """`mfcn data`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from mfcn_jax.cli import options
+from mfcn_jax.cli.prepare import prepare
 from mfcn_jax.cli.printing import finish, show
+from mfcn_jax.errors import InputError
+from mfcn_jax.storage.paths import real
 
 if TYPE_CHECKING:
     from mfcn_jax.datasets.samples import Dataset
 
 app = Typer(help="Check, prepare and make datasets.", no_args_is_help=True)
 DatasetPath = Annotated[str, Argument(help="A dataset's folder, or a manifest.")]
-Out = Annotated[Path, Option(metavar="DIR", help="Where the new dataset goes.")]
+Out = Annotated[str, options.path("DIR", "Where the new dataset goes.")]
 
 
 @app.command()
@@ -29,6 +31,8 @@ def audit(
     from mfcn_jax.datasets.opening import open_dataset
     from mfcn_jax.datasets.samples import Excluded, refuse_exclusions
 
+    if len({real(path) for path in paths}) < len(paths):
+        raise InputError(f"a dataset is given twice among {', '.join(paths)}")
     result = workflow.audit([open_dataset(path, masks=None) for path in paths])
     if strict:
         refuse_exclusions([Excluded(**entry) for entry in result["excluded"]])
@@ -48,6 +52,7 @@ def audit(
     lines.append(f"Left out: {len(result['excluded'])}")
     findings = {
         "Tampered images with an empty mask": result["empty_masks"],
+        "Files with several frames, of which one is read": result["several_frames"],
         "Sets of identical images": [" = ".join(group) for group in result["duplicates"]],
         "Pairs that share a host across datasets": [" ~ ".join(p) for p in result["shared_hosts"]],
     }
@@ -57,14 +62,7 @@ def audit(
     finish(result["excluded"])
 
 
-@app.command()
-def prepare(path: DatasetPath, json: options.Json = False) -> None:
-    """Write a dataset's TFDS records now, and not on its first use."""
-    from mfcn_jax.datasets.opening import open_dataset
-    from mfcn_jax.loader import records
-
-    prepared = records.prepare(open_dataset(path))
-    _show_dataset(prepared.dataset, prepared.folder, json)
+app.command()(prepare)
 
 
 @app.command()
@@ -83,7 +81,7 @@ def forge(
     objects: options.Objects = None,
     count: Annotated[int, Option(min=1, help="How many images.")] = 200,
     size: Annotated[int, Option(min=32, max=4096, help="Their side, in pixels.")] = 256,
-    seed: Annotated[int, Option(min=0)] = 0,
+    seed: Annotated[int, Option(min=0, help="Another seed gives other images.")] = 0,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Change a forge.* or perturb.* key of compact."),
@@ -92,22 +90,26 @@ def forge(
 ) -> None:
     """Forge splices and copy-moves, with exact masks, as training does."""
     from mfcn_jax.datasets.opening import open_photos
-    from mfcn_jax.errors import InputError
     from mfcn_jax.loader.forged import write_forged
     from mfcn_jax.runtime.process import tune_process
     from mfcn_jax.training.recipe import Recipe
 
     for setting in settings or ():
-        if not setting.startswith(("forge.", "perturb.")):
+        if not setting.strip().startswith(("forge.", "perturb.")):
             raise InputError(f"{setting} has no effect here: only forge.* and perturb.* keys do")
     recipe = Recipe.load("compact", settings or ())
+    changed = {setting.partition("=")[0].strip() for setting in settings or ()}
+    if objects is None and "forge.objects" in changed and recipe.forge.objects:
+        raise InputError("forge.objects has no effect without --objects")
+    if objects is not None and not recipe.forge.objects:
+        raise InputError("--objects has no effect with forge.objects=0")
     tune_process()
     untouched = open_photos(photos, objects)
     forged = write_forged(untouched, out, count, size, seed, recipe.perturb, recipe.forge)
     _show_dataset(forged, out, json)
 
 
-def _show_dataset(dataset: "Dataset", folder: str | Path, json: bool) -> None:
+def _show_dataset(dataset: "Dataset", folder: str, json: bool) -> None:
     excluded = [entry._asdict() for entry in dataset.excluded]
     result = {"tampered": dataset.tampered, "authentic": dataset.authentic, "excluded": excluded}
     line = f"{dataset.tampered} tampered and {dataset.authentic} authentic images in {folder}"

@@ -36,7 +36,6 @@ Encoder = Annotated[
 Precision = Annotated[
     str | None, Option(metavar="auto|float32|bfloat16", help="Of the network's arithmetic.")
 ]
-Method = Annotated[str, Option(metavar="surface|edge-enhanced", help="Which map to use.")]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe. May be repeated."),

@@ -123,15 +123,17 @@ class Folder:
 
     def _open(self, identity: Json, alone: bool) -> None:
         """Go on with the job that the folder holds, or start one, or refuse."""
-        job, recorded = self._record.jobs.get(self._command), True
-        if job is None or not self._has_files(job):
-            job, recorded = unrecorded.recognise(self.root, self._command), False
+        earlier = self._record.jobs.get(self._command, Job())
+        recorded = _has_results(self.root, earlier)
+        job = earlier if recorded else unrecorded.recognise(self.root, self._command)
         if job is None:
             if alone and (others := _visible(self.root)):
                 raise InputError(
                     f"{self.root} holds other files, such as {others[0]}; {_ELSEWHERE}"
                 )
-            self._job = Job(identity)
+            # `rm folder/*` leaves hidden files behind, which are still this command's.
+            hidden = {name: digests for name, digests in earlier.files.items() if name[0] == "."}
+            self._job = Job(identity, hidden)
             return
         # Of a job without a record, only a part of the identity is known.
         keys = identity.keys() | job.identity if recorded else identity.keys() & job.identity
@@ -143,10 +145,6 @@ class Folder:
             self._remove_scratch()
         for subfolder in job.subfolders:
             self._check_subfolder(subfolder)
-
-    def _has_files(self, job: Job) -> bool:
-        names = itertools.chain(job.owned, job.files)
-        return any(name != MARKER and paths.exists(self.path(name)) for name in names)
 
     def _adopt(self, identity: Json) -> None:
         job = self._job
@@ -346,6 +344,11 @@ def notes_of(folder: PathLike, command: str) -> Mapping[str, Json]:
     return Record(os.fspath(folder)).jobs.get(command, Job()).notes
 
 
+def _has_results(folder: str, job: Job) -> bool:
+    names = itertools.chain(job.owned, job.files)
+    return any(name[0] != "." and paths.exists(paths.join(folder, name)) for name in names)
+
+
 def _keep_copies(folder: str, names: list[str]) -> None:
     places = (paths.join(folder, f"previous-{number}") for number in itertools.count(1))
     paths.make_folder(place := next(p for p in places if not paths.exists(p)))
@@ -370,7 +373,7 @@ def _refuse_inside_output(folder: str) -> None:
         top = paths.relative(inner, above).split("/")[0]
         with contextlib.suppress(OSError, InputError):  # We need not be able to read up there.
             for command, job in Record(above).jobs.items():
-                if (top in job.subfolders or job.owns(top)) and paths.exists(f"{above}/{top}"):
+                if (top in job.subfolders or job.owns(top)) and _has_results(above, job):
                     writer = command
     if writer:
         raise InputError(f"{folder} belongs to `mfcn {writer}`; {_ELSEWHERE}")

@@ -43,13 +43,6 @@ def sha256(path: PathLike) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
-def refuse_foreign(folder: Path, ours: str, *names: str) -> None:
-    """Refuse to overwrite `names`, unless `ours` is there to show that this command wrote them."""
-    for name in () if (folder / ours).exists() else names:
-        if (folder / name).exists():
-            raise InputError(f"{folder / name} is not this command's; choose another output folder")
-
-
 @contextlib.contextmanager
 def writing(path: PathLike) -> Iterator[None]:
     """Turn a failure to write, such as a full disk, into one line that names `path`."""

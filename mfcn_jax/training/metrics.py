@@ -4,16 +4,12 @@ import json
 import socket
 import struct
 import time
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
-import jax
-import numpy as np
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
 from tensorboardX.summary import scalar
 
-from mfcn_jax.errors import InputError
 from mfcn_jax.storage import paths
 from mfcn_jax.storage.output import writing
 from mfcn_jax.terminal import notice
@@ -77,32 +73,3 @@ def _rows_until(path: str, last: int) -> bytes:
     if damaged or b"\0" in content:
         notice(f"{path} was damaged; its whole rows are kept")
     return b"".join(kept)
-
-
-class Window:
-    """The steps since the last row of metrics."""
-
-    def __init__(self) -> None:
-        self.began, self.waited = time.perf_counter(), 0.0
-        self.steps: list[dict[str, Any]] = []
-
-    def timed(self, batches: Iterator[Any]) -> Any:
-        began = time.perf_counter()
-        batch = next(batches)
-        self.waited += time.perf_counter() - began
-        return batch
-
-    def row(self, step: int, batch_size: int) -> dict[str, Any]:
-        steps = jax.device_get(self.steps)
-        elapsed = time.perf_counter() - self.began
-        for number, metrics in enumerate(steps, step - len(steps) + 1):
-            if not np.isfinite(metrics["loss"]):
-                raise diverged(f"the loss became {metrics['loss']} at step {number}")
-        means = {k: float(np.mean([s[k] for s in steps])) for k in ("loss", "predicted_share")}
-        speed = len(steps) * batch_size / elapsed
-        return means | {"images_per_second": speed, "data_wait": self.waited / elapsed}
-
-
-def diverged(what: str) -> InputError:
-    """The error for a run whose numbers have overflowed."""
-    return InputError(f"{what}; earlier checkpoints are kept. Try a lower learning_rate")

@@ -93,10 +93,11 @@ def test_true_masks_put_in_place_of_our_subfolder_are_not_joined_by_predictions(
 
 
 def test_a_folder_emptied_by_the_user_takes_any_job(out):
-    job(out, model="a")
+    names = ["maps/a.png", ".previews/a.jpg", "results.json"]
+    job(out, names=names, model="a")
     paths.remove_tree(f"{out}/maps")
     paths.remove(f"{out}/results.json")
-    job(out, content=b"new", model="b")
+    job(out, names=names, content=b"new", model="b")
     assert paths.read_bytes(f"{out}/results.json") == b"new"
 
 
