@@ -125,6 +125,7 @@ def storage_server():
     """The server. The settings stay for the session, since the clients keep them too."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Storage, bind_and_activate=False)
     server.request_queue_size = 256
+    server.handle_error = lambda *_: None  # gcsfs races two requests, and hangs up on the slower.
     server.server_bind()
     server.server_activate()
     server.buckets, server.uploads, server.mutex = {}, {}, threading.Lock()

@@ -53,12 +53,16 @@ def test_a_run_in_a_bucket_trains_stops_resumes_evaluates_and_locates(
     process = start_mfcn(*train(400))
     while process.poll() is None and not steps_in(f"{run}/checkpoints"):
         time.sleep(0.05)
-    process.send_signal(signal.SIGSTOP)
-    second_writer = mfcn("drlbp", "crossval", "--data", data, "--out", run, status=2)
-    process.send_signal(signal.SIGTERM)
-    process.send_signal(signal.SIGCONT)
+    assert process.poll() is None, process.communicate()[1]
+    try:
+        process.send_signal(signal.SIGSTOP)
+        second_writer = mfcn("drlbp", "crossval", "--data", data, "--out", run, status=2)
+    finally:
+        process.send_signal(signal.SIGTERM)
+        process.send_signal(signal.SIGCONT)
     told = process.communicate()[1]
-    assert process.returncode == 143 and f"in use by process {process.pid}" in second_writer.err, told
+    assert process.returncode == 143, told
+    assert f"in use by process {process.pid}" in second_writer.err
     stopped = steps_in(f"{run}/checkpoints")[-1]
     assert f"Training from step {stopped} to 400" in mfcn(*train(400)).err
     rows = paths.read_bytes(f"{run}/metrics.jsonl").splitlines()

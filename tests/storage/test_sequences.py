@@ -149,7 +149,9 @@ class World:
         after = snapshot()
         for file in before.keys() | after.keys():
             if before.get(file) != after.get(file):
-                assert file not in before or self.owners[file] == job, (file, self.log)
+                # The report's hidden previews outlast `rm *`, and pass to the next `locate`.
+                inherited = ".previews" in file.parts and self.owners.get(file) != "user"
+                assert file not in before or inherited or self.owners[file] == job, (file, self.log)
                 self.owners[file] = job
 
     def check_scores(self):
