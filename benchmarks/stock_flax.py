@@ -9,5 +9,5 @@ def make_stock(ours: MFCN, dtype: str) -> MFCN:
     """Turn off the tuning that training and inference would apply to the network."""
     devices.CPU_OPTIONS.clear()
     tuning._tune = lambda layer: None
-    tuning._FoldedConvNorm = lambda layer, winograd: layer
+    tuning._fold = lambda layer, winograd: None
     return ours

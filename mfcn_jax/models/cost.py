@@ -28,6 +28,3 @@ def _count(jaxpr: Jaxpr) -> int:
         for inner in list(jaxprs_in_params(step.params))[-1:]:
             total += step.params.get("length", 1) * _count(inner)
     return total
-
-
-convolution_flop = forward_flop

@@ -18,6 +18,7 @@ from mfcn_jax.models import encoders
 from mfcn_jax.models.network import MFCN
 from mfcn_jax.models.tensors import local_copy, open_tensors
 from mfcn_jax.models.weights import named_arrays, set_arrays
+from mfcn_jax.runtime.settings import standard_jax
 from mfcn_jax.storage import paths
 from mfcn_jax.storage.output import sha256, write_bytes
 
@@ -138,7 +139,12 @@ class Model:
         as `encoder`: the class, or its "package.module:Class".
         """
         path = model_path(model)
-        with _explained(path), local_copy(str(path)) as local, safe_open(local, "numpy") as file:
+        with (
+            standard_jax(),
+            _explained(path),
+            local_copy(str(path)) as local,
+            safe_open(local, "numpy") as file,
+        ):
             header = _header(file, path)
             encoder = chosen_encoder(path, header["encoder"], encoder)
             network = MFCN(encoder, edge=header["edge"], seed=None, lora=header.get("lora", 0))
@@ -197,7 +203,8 @@ def _fill(network: MFCN, file: safe_open, path: paths.PathLike) -> None:
     if odd := stored ^ arrays.keys():
         has = "has the extra" if min(odd) in stored else "lacks the"
         raise InputError(f"{path} {fault}: it {has} array {min(odd)}")
-    learnt = named_arrays(network, (nnx.Param, nnx.BatchStat))
+    # A user's other variables may be infinite on purpose, as a mask is.
+    learnt = named_arrays(network, (nnx.Param, nnx.BatchStat)) if own else arrays
     for name, empty in arrays.items():
         array = file.get_tensor(name).astype(empty.dtype, copy=False)
         if array.shape != empty.shape:

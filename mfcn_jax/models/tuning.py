@@ -44,21 +44,17 @@ def for_inference(network: M, dtype: DTypeLike, on_cpu: bool) -> M:
     float32 on CPU, wide kernels are also transformed for Winograd's algorithm, once.
     """
     winograd = on_cpu and jnp.dtype(dtype) == jnp.float32
-
-    def prepare(_: tuple, node: object) -> object:
-        if type(node) is ConvNorm:
-            return _FoldedConvNorm(node, winograd)
-        if isinstance(node, nnx.Module):
-            if type(node) is nnx.LoRALinear:
-                _merge_lora(node)
-            _tune(node)
-        return node
-
-    tuned = nnx.recursive_map(prepare, nnx.clone(network))
+    tuned = nnx.clone(network)
+    for _, layer in list(nnx.iter_modules(tuned)):
+        if type(layer) is ConvNorm:
+            _fold(layer, winograd)
+        elif type(layer) is nnx.LoRALinear:
+            _merge_lora(layer)
+        _tune(layer)
+    nnx.Module.eval(tuned)
     for _, layer in nnx.iter_modules(tuned):
         if type(layer).eval is not nnx.Module.eval:  # A layer may have its own way to switch.
             layer.eval()
-    tuned.eval()
     return tuned
 
 
@@ -127,23 +123,41 @@ class _MaxPool(MaxPool):
         return max_pool(x, self.size)
 
 
-class _FoldedConvNorm(nnx.Module):
-    def __init__(self, layer: ConvNorm, winograd: bool) -> None:
-        conv, norm = layer.conv, layer.norm
-        kernel, scale, bias, mean, variance = (
-            np.asarray(variable.get_value())  # type: ignore[union-attr]
-            for variable in (conv.kernel, norm.scale, norm.bias, norm.mean, norm.var)
-        )
-        gain = scale * (variance + norm.epsilon) ** -0.5
-        self.stride, self.dtype = conv.strides, conv.dtype
-        kernel = kernel * gain
-        ready = convolution.prepare_for_cpu(kernel, self.stride) if winograd else kernel  # type: ignore[arg-type]
-        self.kernel, self.bias = nnx.Param(ready), nnx.Param(bias - mean * gain)
+class _Folded(nnx.Module):
+    """A convolution with a bias, whose kernel may be transformed already."""
+
+    kernel: nnx.Param
+    bias: nnx.Param
+    stride: int
+    dtype: DTypeLike | None
 
     def __call__(self, x: Float[Array, "n h w c"]) -> Float[Array, "n h2 w2 k"]:
         x = x.astype(self.dtype or jnp.float32)
-        y = convolution.convolve(x, self.kernel.get_value(), self.stride)  # type: ignore[arg-type]
+        y = convolution.convolve(x, self.kernel.get_value(), self.stride)
         return y + self.bias[None, None, None].astype(y.dtype)
+
+
+def _fold(layer: ConvNorm, winograd: bool) -> None:
+    """Turn the block into one convolution, unless a layer of it has been replaced or changed."""
+    conv, norm = layer.conv, layer.norm
+    if type(conv) is not nnx.Conv or type(norm) not in (nnx.BatchNorm, _BatchNorm):
+        return
+    size, stride = conv.kernel_size[0], conv.strides
+    found = conv.kernel_size, conv.padding, conv.kernel_dilation, conv.feature_group_count
+    if found != ((size, size), size // 2, 1, 1) or conv.use_bias or not isinstance(stride, int):
+        return
+    if norm.scale is None or norm.bias is None:
+        return
+    kernel, scale, bias, mean, variance = (
+        np.asarray(variable.get_value())
+        for variable in (conv.kernel, norm.scale, norm.bias, norm.mean, norm.var)
+    )
+    gain = scale * (variance + norm.epsilon) ** -0.5
+    kernel = kernel * gain
+    del layer.conv, layer.norm
+    layer.__class__ = _Folded  # type: ignore[assignment]
+    layer.kernel = nnx.Param(convolution.prepare_for_cpu(kernel, stride) if winograd else kernel)
+    layer.bias, layer.stride, layer.dtype = nnx.Param(bias - mean * gain), stride, conv.dtype
 
 
 def _merge_lora(layer: nnx.LoRALinear) -> None:

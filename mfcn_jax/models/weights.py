@@ -4,7 +4,8 @@ A name is the array's NNX path, joined by dots. A module can keep a name that di
 attributes', by a class attribute `stored_names` that maps its own relative paths to stored ones.
 """
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Generic, TypeVar
 
 import jax
@@ -21,17 +22,23 @@ def _dotted(path: tuple) -> str:
 
 def _entries(module: nnx.Module, state: nnx.State) -> list[tuple[str, tuple, object]]:
     """The stored name, the path and the value of each variable or bare array in `state`."""
-    renaming = {
-        path: names
-        for path, owner in nnx.iter_modules(module)
-        if (names := getattr(type(owner), "stored_names", None))
-    }
+
+    @functools.cache
+    def owner(path: tuple) -> object:
+        if not path:
+            return module
+        parent = owner(path[:-1])
+        if isinstance(parent, Mapping):
+            return parent.get(path[-1])
+        if isinstance(parent, Sequence) and isinstance(path[-1], int):
+            return parent[path[-1]]
+        return getattr(parent, str(path[-1]), None)
 
     def stored_name(path: tuple) -> str:
         name = ""
         for depth in reversed(range(len(path))):
             name = f"{path[depth]}.{name}"
-            for own, stored in renaming.get(path[:depth], {}).items():
+            for own, stored in getattr(type(owner(path[:depth])), "stored_names", {}).items():
                 if name.startswith(f"{own}."):
                     name = stored + name.removeprefix(own)
                     break
@@ -43,6 +50,8 @@ def _entries(module: nnx.Module, state: nnx.State) -> list[tuple[str, tuple, obj
 def _leaves(name: str, value: object) -> dict[str, AnyArray]:
     """A variable usually holds one array, but it may hold a tree of them."""
     content = value.get_raw_value() if isinstance(value, nnx.Variable) else value
+    if isinstance(content, AnyArray):
+        return {name: content}
     return {
         _dotted((name, *(jax.tree_util.keystr((key,), simple=True) for key in keys))): leaf
         for keys, leaf in jax.tree.leaves_with_path(content)
@@ -61,6 +70,11 @@ def _plain(leaf: AnyArray) -> AnyArray:
     if isinstance(leaf, bool | int | float):
         return np.asarray(leaf, jax.dtypes.canonicalize_dtype(type(leaf)))
     return leaf
+
+
+def _typed(array: AnyArray, key_type: object) -> AnyArray:
+    """The inverse of `_plain`."""
+    return array if key_type is None else jax.random.wrap_key_data(array, impl=key_type)  # type: ignore[arg-type]
 
 
 def named_variables(module: nnx.Module) -> dict[str, nnx.Variable]:
@@ -103,24 +117,28 @@ class Skeleton(Generic[M]):
 
     def build(self, arrays: Mapping[str, AnyArray]) -> M:
         """A new module around all of `named_arrays`. This works under any JAX transformation."""
-        return nnx.merge(self._graph, self._state(arrays))
-
-    def _state(self, arrays: Mapping[str, AnyArray]) -> nnx.State:
-        leaves = [
-            arrays[name] if kind is None else jax.random.wrap_key_data(arrays[name], impl=kind)  # type: ignore[arg-type]
-            for name, kind in self._key_types.items()
-        ]
-        values = jax.tree.unflatten(self._tree, leaves)
-        return nnx.from_flat_state(zip(self._paths, values, strict=True))
+        leaves = [_typed(arrays[name], kind) for name, kind in self._key_types.items()]
+        values = zip(self._paths, jax.tree.unflatten(self._tree, leaves), strict=True)
+        return nnx.merge(self._graph, nnx.from_flat_state(values))
 
 
 def set_arrays(module: nnx.Module, arrays: Mapping[str, AnyArray]) -> None:
     """Replace some or all of the module's `named_arrays`, in place."""
-    current = named_arrays(module)
-    if strangers := arrays.keys() - current.keys():
-        raise KeyError(f"{type(module).__name__} has no array {min(strangers)}")
-    current |= {name: like(current[name], array) for name, array in arrays.items()}
-    nnx.update(module, Skeleton(module)._state(current))
+    unused, bare = set(arrays), {}
+    for name, path, value in _entries(module, nnx.state(module)):
+        leaves = _leaves(name, value)
+        for key in unused & leaves.keys():
+            leaves[key] = like(leaves[key], _typed(arrays[key], _key_type(leaves[key])))
+            unused.remove(key)
+        if isinstance(value, nnx.Variable):
+            tree = jax.tree.structure(value.get_raw_value())
+            value.set_raw_value(jax.tree.unflatten(tree, leaves.values()))
+        else:
+            bare[path] = leaves[name]
+    if bare:
+        nnx.update(module, nnx.from_flat_state(bare))
+    if unused:
+        raise KeyError(f"{type(module).__name__} has no array {min(unused)}")
 
 
 def like(old: AnyArray, new: AnyArray) -> AnyArray:

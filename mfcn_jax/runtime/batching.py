@@ -31,6 +31,7 @@ def map_for_platform(function: Callable[[Batch], Result], items: Batch) -> Resul
     In turn, a branch that is not taken costs nothing, and on CPU an item stays in cache. On a
     GPU, every real branch would make the host wait.
     """
+    function = jax.jit(function)  # Traced once, and not for each platform.
     in_turn = partial(jax.lax.map, function)
     return jax.lax.platform_dependent(items, cpu=in_turn, tpu=in_turn, default=jax.vmap(function))
 

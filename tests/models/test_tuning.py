@@ -12,7 +12,7 @@ from mfcn_jax.models import tuning
 from mfcn_jax.models.initialization import build_with_numpy, normal
 from mfcn_jax.models.layers import ConvNorm, MaxPool
 from mfcn_jax.models.precision import computing_in
-from mfcn_jax.models.weights import Skeleton, named_arrays
+from mfcn_jax.models.weights import Skeleton, named_arrays, set_arrays
 
 WIDE = 64  # The fewest channels for Winograd's algorithm.
 
@@ -96,6 +96,26 @@ def test_tuning_leaves_the_network_as_it_was():
     tuning.for_inference(network, "float32", on_cpu=True)
     assert Skeleton(network) == before
     np.testing.assert_equal(named_arrays(network), arrays)
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_a_block_gives_the_same_folded_wherever_it_lies(rng, changed):
+    class Holder(nnx.Module):
+        def __init__(self, rngs):
+            self.blocks = nnx.data((ConvNorm(WIDE, 4, 3, rngs=rngs),))
+            if changed:
+                self.blocks[0].conv = conv(kernel_dilation=2)(rngs)
+
+        def __call__(self, x):
+            return self.blocks[0](x)
+
+    stock, x = build_with_numpy(Holder, rng), rng.standard_normal((1, 5, 6, WIDE), np.float32)
+    statistics = named_arrays(stock, nnx.BatchStat)
+    set_arrays(stock, {name: rng.random(4, np.float32) / 100 for name in statistics})
+    stock.eval()
+    ready = tuning.for_inference(stock, "float32", on_cpu=True)
+    assert bool(named_arrays(ready, nnx.BatchStat)) == changed
+    np.testing.assert_allclose(*jax.jit(lambda x: (ready(x), stock(x)))(x), atol=2e-3)
 
 
 def test_inference_calls_a_layers_own_eval():
