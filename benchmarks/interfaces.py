@@ -51,6 +51,7 @@ SETUP = """
 from mfcn_jax import *
 from mfcn_jax.drlbp import *
 import time
+tune_process()
 def timed(code):
     began = time.perf_counter()
     exec(code, globals())

@@ -158,7 +158,8 @@ def main() -> None:
     about = {"on_cpu": options.cpu}
     about["versions"] = _check_machine(json.loads((KIT / CONTENTS).read_text()))
     out = options.out.resolve()
-    if out.is_dir() and any(out.iterdir()):
+    # A run that ended before it had any result leaves only these two files.
+    if out.is_dir() and set(os.listdir(out)) not in (set(), {SUMMARY, "log.txt"}):
         raise SystemExit(f"{out} is not empty; choose another --out")
     out.mkdir(parents=True, exist_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the running step ends too.

@@ -130,15 +130,15 @@ def _train(case: Case, scratch: Path) -> Result:
         batch = fixed_batch(recipe.batch_size // devices * used, case.size)
         return _timed(jobs.train_job(Trainer(recipe, network, used), network, batch), case, trace)
 
-    result = {"train": on(devices, "train"), "peak_memory_bytes": peak_memory(), "scaling": {}}
+    whole, memory, scaling = on(devices, "train"), peak_memory(), {}
     for used in (2**power for power in range((devices - 1).bit_length())):
         try:
-            result["scaling"][used] = on(used)["images_per_second"]
+            scaling[used] = on(used)["images_per_second"]
         except jax.errors.JaxRuntimeError as error:
             if not out_of_memory(error):  # A state that is divided may not fit on fewer devices.
                 raise
-    result["scaling"][devices] = result["train"]["images_per_second"]
-    return result
+    scaling[devices] = whole["images_per_second"]
+    return {"train": whole, "scaling": scaling, "peak_memory_bytes": memory}
 
 
 def _inference(case: Case, scratch: Path) -> Result:

@@ -75,7 +75,7 @@ def results(cases: Sequence[Case], only: Sequence[str]) -> Iterator[Result]:
             case.recipe.check_devices(device["count"])
     with tempfile.TemporaryDirectory() as scratch:
         for case in cases:
-            result = {"format": FORMAT, **stamp()}
+            result: Result = {"format": FORMAT, **stamp()}
             for part in only:
                 notice(f"Timing {part} at {case.name}")
                 result |= _part(part, case, Path(scratch), result.get("peak_memory_bytes", 0))

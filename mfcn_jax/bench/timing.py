@@ -83,7 +83,9 @@ def sustained(
             longest = max(longest, marks[-1] - marks[-2])
         elapsed = marks[-1] - marks[0]
         stall = longest - elapsed / (len(marks) - 1)
-        if elapsed >= min(max(seconds, _STALLS * stall), _LONGEST * seconds):
+        # The first calls return before their work is done, which must not shape a whole part.
+        enough = len(marks) > 2 * job.in_flight * parts
+        if enough and elapsed >= min(max(seconds, _STALLS * stall), _LONGEST * seconds):
             break
     while running:
         job.wait(running.popleft())

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -90,7 +90,7 @@ def bench(
     asked = {"recipe": recipe, "set": settings, "only": parts, "size": sizes, "batch": batch}
     asked |= {"precision": precision, "data": data, "model": model, "encoder": encoder}
     _refuse_idle(asked | {"profile": profile}, parts)
-    _refuse_idle_settings(asked)
+    _refuse_idle_settings(settings or (), size=sizes, batch=batch, precision=precision)
     if model and _NETWORK_PARTS & set(parts):
         chosen = run.recipe_for_model(model, encoder, recipe, settings or ())
     else:
@@ -140,15 +140,15 @@ def _refuse_idle(given: Mapping[str, object], parts: Collection[str]) -> None:
         raise InputError("--encoder has no effect without --model; use --set encoder=NAME")
 
 
-def _refuse_idle_settings(given: Mapping[str, list | None]) -> None:
+def _refuse_idle_settings(settings: Iterable[str], **swept: Collection[object] | None) -> None:
     """Refuse a value that is swept twice, and a `--set` that is overruled or bears on no speed."""
-    for option in "size", "batch", "precision":
-        if len(set(values := given[option] or [])) < len(values):
+    for option, values in swept.items():
+        if values and len(set(values)) < len(values):
             raise InputError(f"--{option} has the same value twice")
-    for key in (text.partition("=")[0].strip() for text in given["set"] or ()):
+    for key in (text.partition("=")[0].strip() for text in settings):
         if key in _UNTIMED_KEYS:
             raise InputError(f"{key} has no effect on what mfcn bench times")
-        if (option := {"batch_size": "batch", "precision": "precision"}.get(key)) and given[option]:
+        if swept.get(option := "batch" if key == "batch_size" else key):
             raise InputError(f"--{option} and --set {key} both set {key}; give one")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -111,6 +112,21 @@ def test_bad_usage_is_refused_before_any_timing(bench, arguments, message):
 def test_a_recipe_file_cannot_choose_code_to_import(bench, tmp_path):
     (tmp_path / "recipe.toml").write_text('encoder = "anything:Encoder"')
     assert "may not choose code" in bench("--recipe", tmp_path / "recipe.toml", status=2).err
+
+
+@pytest.mark.slow
+def test_only_the_workers_take_hold_of_a_device():
+    """A parent that did would keep three quarters of a GPU from them."""
+    code = """if True:
+        import sys, benchmarks.loader, benchmarks.network
+        assert "jax" not in sys.modules  # A worker imports these before it chooses its platform.
+        import jax
+        from mfcn_jax.cli.main import main
+        jax.config.update("jax_platforms", "none that exists")
+        main()
+    """
+    arguments = ["bench", "--only", "loader", *map(str, QUICK)]
+    assert b"loader alone" in subprocess.check_output([sys.executable, "-c", code, *arguments])
 
 
 @pytest.mark.slow

@@ -78,6 +78,12 @@ def test_work_that_the_device_has_not_finished_does_not_count():
     assert timing.images_per_second == pytest.approx(256 / 0.5, rel=0.01)
 
 
+def test_calls_that_return_early_do_not_raise_the_quartiles():
+    clock = Clock()
+    timing = sustained(pipeline(clock, [0.001], 4, step=2), 0.5, 7, clock)
+    assert timing.quartiles == pytest.approx([128, 128])
+
+
 def test_the_quartiles_are_those_of_the_parts_and_the_rate_is_not_their_median():
     clock, costs = Clock(), iter([9, 9, 1, 2, 2, 4, 16])
     job = Job(lambda: clock.until(clock.now + next(costs)), images=8)
