@@ -1,4 +1,4 @@
-"""Checks that need 8 simulated devices, and so a process of their own: `python FILE NAME DATA OUT`."""
+"""Checks that need a process with 8 simulated devices: `python FILE NAME DATA OUT`."""
 
 import dataclasses
 import os

@@ -61,7 +61,7 @@ def test_a_copy_of_the_training_set_is_no_validation_set(splices, tmp_path, save
     prepared = sources.Prepared.of([dataset], [], [open_dataset(tmp_path)])
     with pytest.raises(InputError, match="not also in the validation set"):
         sources.divide(Recipe(), prepared, prepared.held_out(0.1, None), None)
-    # A split that was stored with the leak keeps its training images, and validates on none of them.
+    # A split that was stored with the leak keeps its training images, and validates on none.
     assert sources.divide(Recipe(), prepared, [0, 1], None).validation == [
         known
         for known in prepared.validation[0].known
