@@ -51,7 +51,7 @@ def main(arguments: list[str] | None = None) -> None:
     # These are the accuracies that the paper's text states.
     beside.append(["published", "Columbia, CASIA v1.0 and v2.0", 14698, "0.9895", None])
     beside.append(["published", "the JPEG files of CASIA", None, "0.98", None])
-    overview = Table(["", "data", "images", "accuracy", "saved alike"], beside).markdown()
+    overview = Table(["", "data", "images", "accuracy", "re-encoded"], beside).markdown()
     text = "\n".join(["# The DWT-DRLBP study\n", overview, *sections])
     write_text(options.out / "study.md", text)
     print(text)

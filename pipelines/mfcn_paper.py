@@ -7,7 +7,7 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from mfcn_jax import InputError, Localizer, Recipe, open_dataset, train
+from mfcn_jax import InputError, Localizer, Recipe, open_dataset, train, tune_process
 from mfcn_jax.evaluation.perturbations import Perturbation
 from mfcn_jax.report.tables import Table
 from mfcn_jax.storage.output import write_text
@@ -88,6 +88,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--recipe", default="mfcn")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args(arguments)
+    tune_process()
     try:
         recipe = Recipe.load(options.recipe, options.set)
         # The paper tests on one subset of Nimble.
@@ -113,7 +114,7 @@ def main(arguments: list[str] | None = None) -> None:
         f"# The MFCN paper's tables\n\nOurs: the recipe {options.recipe}, {recipe.steps} steps on "
         f"{trained_on}. Published: VGG-16, on the 5,123 tampered images of CASIA v2.0.\n"
     )
-    if any(any(cell["protocol"]["trained_on"].values()) for cell in cells):
+    if any(any((cell["protocol"]["trained_on"] or {}).values()) for cell in cells):
         text += (
             "\nSome test images share a host with the training set: see comparison/comparison.md.\n"
         )

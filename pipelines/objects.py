@@ -8,7 +8,6 @@ Running it again finishes what is missing.
 
 import argparse
 import os
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -20,7 +19,8 @@ from mfcn_jax.decoding.images import read_image, resize
 from mfcn_jax.errors import InputError
 from mfcn_jax.models.network import IMAGENET_MEAN, IMAGENET_STD
 from mfcn_jax.parallel import attempt_each
-from mfcn_jax.storage.output import output_folder, write_png
+from mfcn_jax.storage.folder import claim
+from mfcn_jax.storage.output import encode_png, sha256
 from mfcn_jax.terminal import printable, track
 
 MODEL = "facebook/sam2.1-hiera-tiny"
@@ -67,21 +67,27 @@ def choose(logits: np.ndarray, ious: np.ndarray, size: tuple[int, ...]) -> np.nd
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos")
-    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--out", required=True)
     arguments = parser.parse_args()
-    photos, out, model = open_photos(arguments.photos), output_folder(arguments.out), load_model()
+    photos, model = open_photos(arguments.photos), load_model()
     torch.set_num_threads(1)  # One photo for each core is faster than all cores on one.
 
     def outline(path: str) -> None:
-        target = out / f"{os.path.relpath(path, photos.path)}.png"
-        if not target.exists():
+        name, photo_sha256 = f"{os.path.relpath(path, photos.path)}.png", sha256(path)
+        if not (folder.notes.get(name) == {"photo": photo_sha256} and folder.holds(name)):
             photo = read_image(path)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            write_png(target, choose(*propose(model, photo), photo.shape[:2]))
+            folder.write(name, encode_png(choose(*propose(model, photo), photo.shape[:2])))
+            folder.note(name, {"photo": photo_sha256})
 
     paths = [sample.image for sample in photos.samples]
-    results = track(attempt_each(outline, paths), "Outlining", len(paths))
-    if failed := [str(result) for _, result in results if isinstance(result, InputError)]:
+    # Label maps mirror the photos' subfolders, and `--objects` must find them there.
+    subfolders = {os.path.relpath(path, photos.path).split(os.sep)[0] for path in paths}
+    with claim(
+        arguments.out, "objects", {"model": MODEL}, inputs=paths, searchable=subfolders
+    ) as folder:
+        results = track(attempt_each(outline, paths), "Outlining", len(paths))
+        failed = [str(result) for _, result in results if isinstance(result, InputError)]
+    if failed:
         raise SystemExit("\n".join(map(printable, failed)))
 
 

@@ -1,6 +1,6 @@
 """From the batch that the host sends to the one that the network sees."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,10 @@ from mfcn_jax.augmentation.settings import Forge, Perturb
 from mfcn_jax.runtime.batching import for_each_image
 
 
-class Batch(NamedTuple):
+A = TypeVar("A", np.ndarray, Array)
+
+
+class Batch(NamedTuple, Generic[A]):
     """Square windows of images, as NumPy or JAX arrays.
 
     Attributes:
@@ -23,10 +26,10 @@ class Batch(NamedTuple):
         forged: true for an untouched photo that is there to be forged.
     """
 
-    image: UInt8[np.ndarray | Array, "n s s 3"]
-    label: UInt8[np.ndarray | Array, "n s s"]
-    donor: UInt8[np.ndarray | Array, "n s s 4"] | None
-    forged: Bool[np.ndarray | Array, " n"]
+    image: UInt8[A, "n s s 3"]
+    label: UInt8[A, "n s s"]
+    donor: UInt8[A, "n s s 4"] | None
+    forged: Bool[A, " n"]
 
 
 def augment(

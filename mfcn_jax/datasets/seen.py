@@ -89,7 +89,10 @@ def seen_by_lists(run: str) -> Seen | None:
         if not paths.exists(listing := paths.join(run, name)):
             return None
         sides.append([])
-        samples = read_manifest(listing).samples
+        try:
+            samples = read_manifest(listing).samples
+        except InputError:
+            return None
         for sample, digest in attempt_each(lambda s: pixel_digest(s.read()[0]), samples):
             if isinstance(digest, InputError):
                 return None

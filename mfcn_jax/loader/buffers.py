@@ -23,7 +23,8 @@ class Layout(NamedTuple):
 
     def parts(self) -> list[tuple[int, tuple[int, ...]]]:
         """The offset and shape of each field of a `Batch`."""
-        square, offset, parts = (self.rows, self.size, self.size), 0, []
+        square, offset = (self.rows, self.size, self.size), 0
+        parts: list[tuple[int, tuple[int, ...]]] = []
         for shape in (*square, 3), square, (*square, 4 * self.forging), (self.rows,):
             parts.append((offset, shape))
             offset += -(-math.prod(shape) // _ALIGNMENT) * _ALIGNMENT
@@ -43,9 +44,9 @@ def shared_file() -> int:
 
 
 class Buffers:
-    """Numbered slots of a shared file, each the size of one batch."""
+    """Numbered slots of a shared file, or without one of private memory, each for one batch."""
 
-    def __init__(self, file: int, layout: Layout) -> None:
+    def __init__(self, file: int | None, layout: Layout) -> None:
         self._file, self._parts, self._nbytes = file, layout.parts(), layout.nbytes()
         self._maps: dict[int, mmap.mmap] = {}
         self._free: list[int] = []
@@ -53,7 +54,8 @@ class Buffers:
     def batch(self, slot: int) -> Batch:
         """The arrays that lie in a slot."""
         if slot not in self._maps:
-            self._maps[slot] = mmap.mmap(self._file, self._nbytes, offset=slot * self._nbytes)
+            file, offset = (-1, 0) if self._file is None else (self._file, slot * self._nbytes)
+            self._maps[slot] = mmap.mmap(file, self._nbytes, offset=offset)
         whole = np.frombuffer(self._maps[slot], np.uint8)
         image, label, donor, forged = (
             whole[offset : offset + math.prod(shape)].reshape(shape)
@@ -70,7 +72,8 @@ class Buffers:
             slot = self._free.pop()
         else:
             slot = len(self._maps)
-            os.ftruncate(self._file, (slot + 1) * self._nbytes)
+            if self._file is not None:
+                os.ftruncate(self._file, (slot + 1) * self._nbytes)
         batch = self.batch(slot)
         weakref.finalize(batch.image.base, self._free.append, slot)
         return slot, batch

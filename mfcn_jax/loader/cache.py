@@ -5,20 +5,21 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from mfcn_jax.decoding.tfds_records import data_dir
 from mfcn_jax.loader.seals import SEAL, is_intact, seal
 from mfcn_jax.storage import paths
 from mfcn_jax.storage.lock import hold
 from mfcn_jax.terminal import notice
 
-_DEFAULT = "~/tensorflow_datasets"
+_LOCAL = "~/tensorflow_datasets"
 
 
 def default_root() -> Path:
     """`TFDS_DATA_DIR`, unless that is a URL: a memory map needs a local file."""
-    root = os.environ.get("TFDS_DATA_DIR") or _DEFAULT
+    root = data_dir()
     if paths.is_url(root):
-        notice(f"TFDS_DATA_DIR is a URL, so prepared data go to {_DEFAULT}")
-        root = _DEFAULT
+        notice(f"TFDS_DATA_DIR is a URL, so prepared data go to {_LOCAL}")
+        root = _LOCAL
     return Path(os.path.abspath(os.path.expanduser(root)))
 
 

@@ -76,14 +76,6 @@ class ForgingPhoto:
         return window[:, ::-1] if rng.random() < 0.5 else window
 
 
-def Photo(path: str, objects: str | None) -> ForgingPhoto:
-    from mfcn_jax.storage.paths import read_bytes
-
-    return ForgingPhoto(
-        *decode_for_forging(read_bytes(path), read_bytes(objects) if objects else None)
-    )
-
-
 def choose_donor(host: int, count: int, rng: np.random.Generator) -> int:
     """The index of another of `count` photos, if there is one."""
     donor = int(rng.integers(count))
@@ -95,7 +87,7 @@ def forging_example(
 ) -> Batch:
     """A window of each photo, as one example for `augment` to forge."""
     window = host.window(size, objects, rng)
-    return Batch(window[..., :3], window[..., 3], donor.window(size, objects, rng), np.True_)
+    return Batch(window[..., :3], window[..., 3], donor.window(size, objects, rng), np.array(True))
 
 
 def _square(

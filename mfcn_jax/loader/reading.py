@@ -36,7 +36,7 @@ class Batches(Iterator[Batch]):
         self.ahead = 1 + math.ceil(3 * max(workers, 1) / jobs)
 
         file, layout = shared_file(), Layout(rows, stream.size, stream.forging)
-        self._buffers = Buffers(file, layout)
+        self._buffers = Buffers(file if workers else None, layout)
         self._threads = ThreadPoolExecutor(max(workers, 1), "mfcn-loader")
         processes: list[Worker] = []
         self.close: Callable[[], None] = weakref.finalize(

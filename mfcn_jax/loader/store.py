@@ -49,7 +49,8 @@ class Store:
 def _write(
     folder: Path, decode: Callable[[int], Entry], chosen: list[int], pixels: Sequence[int]
 ) -> None:
-    entries, arrays = np.zeros((len(pixels), 2), int), []
+    entries = np.zeros((len(pixels), 2), int)
+    arrays: list[tuple[int, ...]] = []
     with (folder / _PIXELS).open("wb") as file:
         decoded = attempt_each(decode, chosen, pixels=pixels.__getitem__)
         for position, entry in track(decoded, "Decoding", len(chosen)):
@@ -58,7 +59,7 @@ def _write(
             entries[position] = len(arrays), len(entry)
             for array in entry:
                 arrays.append((file.tell(), *np.atleast_3d(array).shape))
-                file.write(np.ascontiguousarray(array))
+                file.write(array.tobytes())
     np.savez(folder / _INDEX, entries=entries, arrays=np.array(arrays))
 
 

@@ -55,7 +55,7 @@ def load(path: paths.PathLike, encoder: EncoderSpec | None = None) -> Model:
     set_arrays(network, arrays)
     digest = hashlib.sha256()
     for name in sorted(arrays):
-        digest.update(np.ascontiguousarray(arrays[name]))
+        digest.update(np.ascontiguousarray(arrays[name]).data)
     seen = None
     if paths.exists(paths.join(folder, run_folder.SEEN)):
         seen = run_folder.read_arrays(folder, run_folder.SEEN)

@@ -74,6 +74,8 @@ def train(
     recipe, encoder = choose_encoder(recipe, encoder)
     if objects is not None and photos is None:
         raise InputError("--objects has no effect without --photos")
+    if objects is not None and not recipe.forge.objects:
+        raise InputError("--objects has no effect with forge.objects = 0")
     if min(workers or 0, store_gb or 0) < 0:
         raise InputError("workers and store_gb cannot be negative")
     if not (on_metrics is None or callable(on_metrics)):
@@ -120,7 +122,7 @@ def _train(
     )
     with feed(trainer, stream, start, workers) as batches:
         return run_steps(
-            trainer, state, batches, run.validation, run.checkpoints, run.folder, on_metrics
+            trainer, state, batches, run.validation, run.checkpoints, run.folder.root, on_metrics
         )
 
 
@@ -129,7 +131,7 @@ def _export_best_and_last(run: Run, last: State) -> None:
         model = run.validation.calibrate(run.trainer.model(state))
         if processes.is_leader():
             model = dataclasses.replace(model, seen=run.seen)
-            model.save(paths.join(run.folder, name), run.trainer.recipe.float16_file)
+            run.folder.write(name, model.to_bytes(run.trainer.recipe.float16_file))
             if name == MODEL_FILE and model.verdict(SURFACE).false_alarms is None:
                 notice(
                     "The verdict is not calibrated: that needs 5 validation images of each class"
@@ -138,6 +140,6 @@ def _export_best_and_last(run: Run, last: State) -> None:
     export(last, MODEL_FILE)
     if best := run.checkpoints.restore_best(run.trainer.shapes.as_saved()):
         export(State(**best), run_folder.BEST_FILE)
-    elif processes.is_leader():
-        paths.remove(paths.join(run.folder, run_folder.BEST_FILE))
+    else:
+        run.folder.remove(run_folder.BEST_FILE)
     processes.wait_for_all("exported")

@@ -17,8 +17,8 @@ Probe = dict[
 
 
 def _values(tree: object) -> list[float]:
-    arrays = (x for x in jax.tree.leaves(tree) if np.issubdtype(x.dtype, np.floating))
-    return [float(np.nan_to_num(np.abs(np.asarray(array, float)).sum())) for array in arrays]
+    arrays = (x for x in jax.tree.leaves(tree) if x.dtype.kind == "f")
+    return np.nan_to_num([abs(np.asarray(array, float)).sum() for array in arrays]).tolist()
 
 
 def probe_loss(loss: Loss | None, recipe: Recipe) -> Probe | None:
@@ -42,8 +42,8 @@ def probe_optimizer(optimizer: optax.GradientTransformation | None) -> Probe | N
         return None
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise InputError(f"optimizer is an Optax transformation, not {optimizer!r}")
-    weights = {"encoder": {"kernel": np.float32([[0.5, -2], [30, 4]])}}
-    gradients = {"encoder": {"kernel": np.float32([[3, -0.01], [0.2, 40]])}}
+    weights = {"encoder": {"kernel": np.array([[0.5, -2], [30, 4]], "f4")}}
+    gradients = {"encoder": {"kernel": np.array([[3, -0.01], [0.2, 40]], "f4")}}
     update = optax.with_extra_args_support(optimizer).update
     try:
         first = jax.jit(lambda w, g: update(g, optimizer.init(w), w, value=np.float32(1)))

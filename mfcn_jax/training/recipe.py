@@ -136,6 +136,7 @@ class Recipe:
         """The keys that other settings leave without effect, and why."""
         causes: list[tuple[str, str, bool]] = [
             ("momentum", "optimizer", self.optimizer != "sgd"),
+            ("encoder_rate", "freeze", "encoder" in self.freeze),
             ("edge_width", "edge", not self.edge),
             ("imagenet_file", "start", self.start not in PRETRAINED),
             ("imagenet_file", "encoder", self.encoder not in BUILT_IN),

@@ -19,7 +19,7 @@ from mfcn_jax.training.checkpoint_model import network_to_fill
 from mfcn_jax.training.checkpoints import Checkpoints
 from mfcn_jax.training.loss import Loss
 from mfcn_jax.training.recipe import LOSS_KEYS, OPTIMIZER_KEYS, Recipe
-from mfcn_jax.training.run_folder import RunFile
+from mfcn_jax.training.run_folder import RunFile, RunFolder
 from mfcn_jax.training.start import starting_network, starts_from_a_model
 from mfcn_jax.training.state import State, flat
 from mfcn_jax.training.step import Trainer
@@ -56,6 +56,8 @@ class Job:
             )
         if self.validation and recipe.validation_share:
             notice("The validation set is given, so the recipe's validation_share does not apply")
+        if not (self.validation or recipe.validation_share):
+            notice("With validation_share = 0 nothing is validated, and no threshold is fitted")
         for name, keys in ("loss", LOSS_KEYS), ("optimizer", OPTIMIZER_KEYS):
             if getattr(self, name) is not None:
                 notice(f"Your own {name} is used in place of the recipe's {', '.join(keys)}")
@@ -65,7 +67,7 @@ class Job:
 class Run:
     """A run that is ready for its next step. `seen` includes what its starting model had seen."""
 
-    folder: str
+    folder: RunFolder
     trainer: Trainer
     state: State
     data: sources.TrainingData
@@ -80,14 +82,14 @@ def set_up(job: Job, folder: str) -> Iterator[Run]:
     """Hold `folder`, and give the run from its last checkpoint or from its start."""
     job.check()
     with (
-        run_folder.claim(folder, job.recipe, bool(job.datasets), bool(job.photos)) as stored,
+        run_folder.claim(folder, job.recipe, bool(job.datasets), bool(job.photos)) as held,
         contextlib.ExitStack() as stack,
     ):
-        yield _open(job, folder, stored, stack)
+        yield _open(job, held, stack)
 
 
-def _open(job: Job, folder: str, stored: RunFile | None, stack: contextlib.ExitStack) -> Run:
-    recipe = job.recipe
+def _open(job: Job, held: RunFolder, stack: contextlib.ExitStack) -> Run:
+    recipe, folder, stored = job.recipe, held.root, held.stored
     loss, optimizer = probes.probe_loss(job.loss, recipe), probes.probe_optimizer(job.optimizer)
     if stored:
         probes.check_same("loss", folder, stored.loss, loss)
@@ -115,12 +117,11 @@ def _open(job: Job, folder: str, stored: RunFile | None, stack: contextlib.ExitS
     data = sources.forge_validation(data, recipe, paths.join(folder, run_folder.FORGED))
     seen = merged(seen_in(data.trained, data.validation + data.spare), past or {})
     grain_order = bool(stored and stored.grain_order)
-    if processes.is_leader():
-        if trainer.frozen and not stored:
-            run_folder.write_arrays(folder, run_folder.FROZEN, flat(trainer.frozen))
-        run_folder.write_arrays(folder, run_folder.SEEN, seen)
-        file = RunFile(run_folder.FORMAT, prepared.identity, grain_order, loss, optimizer, held_out)
-        run_folder.record(folder, recipe, file, data, prepared.excluded)
+    if trainer.frozen and not stored:
+        held.write_arrays(run_folder.FROZEN, flat(trainer.frozen))
+    held.write_arrays(run_folder.SEEN, seen)
+    file = RunFile(run_folder.FORMAT, prepared.identity, grain_order, loss, optimizer, held_out)
+    held.record(recipe, file, prepared, data)
     validation = Validation([sample for sample, _ in data.validation], job.strict)
     step = int(state.step)
     if (
@@ -131,7 +132,7 @@ def _open(job: Job, folder: str, stored: RunFile | None, stack: contextlib.ExitS
     ):
         # The run ended between this step's checkpoint and its validation.
         checkpoints.rate(step, validation.row(trainer.model(state), step)["validation/f1_best"])
-    return Run(folder, trainer, state, data, grain_order, validation, checkpoints, seen)
+    return Run(held, trainer, state, data, grain_order, validation, checkpoints, seen)
 
 
 def _seen_so_far(folder: str, recipe: Recipe) -> Seen | None:

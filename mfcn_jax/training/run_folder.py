@@ -1,31 +1,31 @@
 """The folder of a run: one run at a time, of one recipe, on one set of data."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import zipfile
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mfcn_jax.datasets.manifests import write_manifest
-from mfcn_jax.datasets.samples import Excluded
+from mfcn_jax.datasets.manifests import encode_manifest
 from mfcn_jax.datasets.splits import TRAIN, VALIDATION
 from mfcn_jax.errors import InputError, check_format
 from mfcn_jax.models.encoders import same_encoder
 from mfcn_jax.models.file import MODEL_FILE
 from mfcn_jax.storage import folder as owner
 from mfcn_jax.storage import paths
-from mfcn_jax.storage.output import MARKER, write_bytes, write_json, write_text
+from mfcn_jax.storage.output import MARKER, encode_json, encode_text
 from mfcn_jax.training import processes
 from mfcn_jax.training.checkpoints import steps_in
 from mfcn_jax.training.metrics import METRICS
 from mfcn_jax.training.probes import Probe
 from mfcn_jax.training.recipe import Recipe
 from mfcn_jax.training.recipe_file import flatten
-from mfcn_jax.training.sources import TrainingData
+from mfcn_jax.training.sources import Prepared, TrainingData
 
 FORMAT = 2
 RECIPE, RUN, BEST_FILE = "recipe.toml", "run.json", "best.safetensors"
@@ -80,17 +80,51 @@ def read_run_file(folder: str) -> RunFile:
         raise InputError(f"{path} is damaged: {error}") from error
 
 
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    """A run's folder, which is held. Only the first process writes in it.
+
+    Attributes:
+        stored: the run to resume, or None for a new one.
+    """
+
+    root: str
+    stored: RunFile | None
+    _held: owner.Folder | None
+
+    def write(self, name: str, content: bytes) -> None:
+        if self._held:
+            self._held.write(name, content)
+
+    def remove(self, name: str) -> None:
+        if self._held:
+            self._held.remove(name)
+
+    def write_arrays(self, name: str, arrays: Mapping[str, ArrayLike]) -> None:
+        if self._held:
+            np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
+            self.write(name, content.getvalue())
+
+    def record(self, recipe: Recipe, run: RunFile, prepared: Prepared, data: TrainingData) -> None:
+        """Write what the run is made of."""
+        self.write(MARKER, b"")
+        self.write(RECIPE, encode_text(recipe.to_toml()))
+        for name, side in (TRAIN, data.trained), (VALIDATION, data.validation):
+            self.write(name, encode_manifest(self.root, (sample for sample, _ in side)))
+        doubts = {"excluded": [e._asdict() for e in prepared.excluded], "notes": prepared.notes}
+        self.write(RUN, encode_json(msgspec.to_builtins(run) | doubts))
+
+
 @contextlib.contextmanager
-def claim(folder: str, recipe: Recipe, labelled: bool, forging: bool) -> Iterator[RunFile | None]:
-    """Hold `folder` for this recipe, or say why that would lose something. Gives the run to resume.
+def claim(folder: str, recipe: Recipe, labelled: bool, forging: bool) -> Iterator[RunFolder]:
+    """Hold `folder` for this recipe, or say why that would lose something.
 
     A run that failed before its first checkpoint has nothing to lose, and starts again.
     `labelled` and `forging` say whether the run has datasets with masks, and photos.
     """
-    with contextlib.ExitStack() as stack:
+    leading = processes.is_leader()
+    with owner.claim(folder, "train", alone=True) if leading else contextlib.nullcontext() as held:
         stored = read_run_file(folder) if paths.exists(paths.join(folder, RUN)) else None
-        if processes.is_leader():
-            held = stack.enter_context(owner.claim(folder, "train", alone=True))
         saved = steps_in(paths.join(folder, CHECKPOINTS))
         if saved and stored:
             _check_recipe(folder, recipe, labelled, forging)
@@ -101,11 +135,11 @@ def claim(folder: str, recipe: Recipe, labelled: bool, forging: bool) -> Iterato
                 f"{folder} has a finished model, and no checkpoint to go on from; "
                 f"{_ELSEWHERE}, and start from this model with --set start={folder}"
             )
-        if processes.is_leader():
+        if held:
             held.own(*_OWN, MARKER)
             if not saved:
                 held.remove(FORGED)  # It may have been forged from other photos.
-        yield stored if saved else None
+        yield RunFolder(folder, stored if saved else None, held)
 
 
 def _check_recipe(folder: str, recipe: Recipe, labelled: bool, forging: bool) -> None:
@@ -119,23 +153,6 @@ def _check_recipe(folder: str, recipe: Recipe, labelled: bool, forging: bool) ->
     if changed := [key for key in old if old[key] != new[key] and key not in free]:
         changes = ", ".join(f"{key} was {old[key]!r} and is now {new[key]!r}" for key in changed)
         raise InputError(f"{folder} has another recipe ({changes}); {_ELSEWHERE}")
-
-
-def record(
-    folder: str, recipe: Recipe, run: RunFile, data: TrainingData, excluded: list[Excluded]
-) -> None:
-    """Write what the run is made of."""
-    write_bytes(paths.join(folder, MARKER), b"")
-    write_text(paths.join(folder, RECIPE), recipe.to_toml())
-    for name, side in (TRAIN, data.trained), (VALIDATION, data.validation):
-        write_manifest(Path(paths.join(folder, name)), (sample for sample, _ in side))
-    left_out = {"excluded": [entry._asdict() for entry in excluded]}
-    write_json(paths.join(folder, RUN), msgspec.to_builtins(run) | left_out)
-
-
-def write_arrays(folder: str, name: str, arrays: Mapping[str, np.ndarray]) -> None:
-    np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
-    write_bytes(paths.join(folder, name), content.getvalue())
 
 
 def read_arrays(folder: str, name: str) -> dict[str, np.ndarray]:

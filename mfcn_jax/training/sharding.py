@@ -34,12 +34,12 @@ def place(tree: PyTree, where: PyTree[NamedSharding]) -> PyTree[jax.Array]:
     return jax.block_until_ready(jax.tree.map(one, tree, where))
 
 
-def fetch(tree: PyTree[jax.Array]) -> PyTree[np.ndarray]:
+def fetch(mesh: Mesh, tree: PyTree[jax.Array]) -> PyTree[np.ndarray]:
     """The whole arrays on the host. Every process must call this."""
 
     def one(array: jax.Array) -> np.ndarray:
         if not (array.is_fully_addressable or array.is_fully_replicated):
-            array = jax.device_put(array, NamedSharding(array.sharding.mesh, jax.P()))
+            array = jax.device_put(array, NamedSharding(mesh, jax.P()))
         return np.array(array)
 
     return jax.tree.map(one, tree)

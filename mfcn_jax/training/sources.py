@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from pathlib import Path
 
 from mfcn_jax.datasets.identity import pixel_digest
 from mfcn_jax.datasets.opening import MANIFEST, open_dataset
@@ -38,8 +37,15 @@ class Prepared:
 
     @property
     def excluded(self) -> list[Excluded]:
-        every = self.data + self.photos + self.validation
-        return [entry for records in every for entry in records.dataset.excluded]
+        return [entry for dataset in self._datasets for entry in dataset.excluded]
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for dataset in self._datasets for note in dataset.notes]
+
+    @property
+    def _datasets(self) -> list[Dataset]:
+        return [records.dataset for records in self.data + self.photos + self.validation]
 
     def held_out(self, share: float, past: Seen | None, by_name: bool = False) -> list[int]:
         """The numbers of the images to keep out of training, counting through data and photos."""
@@ -67,7 +73,8 @@ def divide(
     recipe: Recipe, prepared: Prepared, held_out: list[int], past: Seen | None
 ) -> TrainingData:
     """Put each image on its side. No picture that is, or was, trained on is validated on."""
-    sources, trained, spare, validation = [], [], [], _known(prepared.validation)
+    sources, trained, validation = [], [], _known(prepared.validation)
+    spare: list[Known] = []
     numbers, held = itertools.count(), set(held_out)
     for index, records in enumerate(prepared.data + prepared.photos):
         forged, kept = index >= len(prepared.data), []
@@ -103,12 +110,9 @@ def forge_validation(data: TrainingData, recipe: Recipe, folder: str) -> Trainin
     if data.validation or not data.spare:
         return data
     if processes.is_leader() and not paths.exists(paths.join(folder, MANIFEST)):
-        paths.remove_tree(folder)  # An interrupted attempt.
         photos = Dataset(folder, "photos", [sample for sample, _ in data.spare])
         forging = dataclasses.replace(recipe.forge, untouched=0.5)
-        write_forged(
-            photos, Path(folder), min(400, 8 * len(photos)), 256, 0, recipe.perturb, forging
-        )
+        write_forged(photos, folder, min(400, 8 * len(photos)), 256, 0, recipe.perturb, forging)
     processes.wait_for_all("forged")
     forged = [(sample, pixel_digest(sample.read()[0])) for sample in open_dataset(folder).samples]
     return dataclasses.replace(data, validation=forged)

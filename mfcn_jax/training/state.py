@@ -1,7 +1,7 @@
 """What a run changes and saves, and how a network's arrays are divided for it."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import optax
@@ -12,9 +12,8 @@ from mfcn_jax.errors import InputError, unknown
 from mfcn_jax.models.network import MFCN
 from mfcn_jax.models.weights import named_arrays, named_variables
 
-Tree = PyTree[
-    Array
-]  # Arrays nested by their stored names, such as tree["encoder"]["fc6"]["kernel"].
+# Arrays nested by their stored names, such as tree["encoder"]["fc6"]["kernel"].
+Tree: TypeAlias = PyTree[Array]
 
 
 class State(NamedTuple):

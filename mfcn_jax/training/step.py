@@ -1,6 +1,6 @@
 """The one jitted step: perturb, derive edges, forward, loss, update."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 
 import jax
@@ -110,7 +110,7 @@ class Trainer:
 
     def model(self, state: State) -> Model:
         """The network on the host, with averaged weights if it has any, and no thresholds."""
-        trained = sharding.fetch((state.average or state.parameters, state.statistics))
+        trained = sharding.fetch(self.mesh, (state.average or state.parameters, state.statistics))
         network = self._plain.build(flat(self.frozen, *trained))
         return Model(network, self.recipe.sides, self.recipe.mirror)
 
@@ -186,7 +186,7 @@ class Trainer:
         self, state: State, frozen: Tree, examples: Examples
     ) -> tuple[Tree, Tree, StepMetrics]:
         """The gradients, the new statistics and the metrics, over the recipe's parts of a batch."""
-        objective = partial(self._objective, frozen=frozen, state=state)
+        objective: Callable = partial(self._objective, frozen=frozen, state=state)
         if self.recipe.rematerialize:
             objective = jax.checkpoint(objective, policy=tuning.REMAT_POLICY)
 

@@ -62,7 +62,7 @@ class Validation:
         untouched = len(self.samples) - counts[:, 1].any(1).sum()  # An empty mask says so too.
         for method in localizer.methods if untouched else ():
             result = self._evaluate(localizer.changed(method), self.samples)
-            verdicts[method] = Verdict.fit(result.raw, result.counts[:, 1].any(1))
+            verdicts[method] = Verdict.fit(result.raw, result.counts[:, 1].sum(1) > 0)
         return localizer.changed(SURFACE, verdicts=verdicts).model
 
     def _evaluate(self, localizer: Localizer, samples: list[Sample]) -> Evaluation:
@@ -77,7 +77,7 @@ class Validation:
             else:
                 notice(f"Left out of validation from now on: {samples[index].image}: {found}")
         counts, raw = sum_over_processes(counts), sum_over_processes(raw)
-        read = counts.any((1, 2))
+        read = counts.sum((1, 2)) > 0
         lost = {sample.image for sample, good in zip(samples, read, strict=True) if not good}
         self.samples = [sample for sample in self.samples if sample.image not in lost]
         kept = [sample for sample in samples if sample.image not in lost]

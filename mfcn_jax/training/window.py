@@ -34,7 +34,7 @@ class Window:
 
     def is_done(self) -> bool:
         """Whether the devices have finished every step. Asking neither reads nor waits."""
-        return not self._steps or self._steps[-1]["loss"].is_ready()
+        return not self._steps or self._steps[-1]["loss"].is_ready()  # type: ignore[attr-defined]
 
     def next_batch(self, batches: Iterator[Batch]) -> Batch:
         """The wait for it counts unless the devices had work to the end of it."""

@@ -85,8 +85,11 @@ def test_nothing_overwrites_a_run(finished, splices, tmp_path, save, photos):
     with pytest.raises(InputError, match="holds other files"):
         train(RECIPE, splices, other)
     (other / "run.json").write_text("{}")
-    with pytest.raises(InputError, match="is damaged"):
+    with pytest.raises(InputError, match="holds other files"):
         train(RECIPE, splices, other)
+    (shutil.copytree(finished, tmp_path / "cut") / "run.json").write_text("{")
+    with pytest.raises(InputError, match="is damaged"):
+        train(RECIPE, splices, tmp_path / "cut")
     assert contents(finished) == before
 
 

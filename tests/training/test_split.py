@@ -10,6 +10,7 @@ from mfcn_jax import InputError, Recipe, open_dataset
 from mfcn_jax.datasets.identity import families
 from mfcn_jax.datasets.samples import Sample
 from mfcn_jax.datasets.seen import count_seen, merged, seen_in, unknown_past
+from mfcn_jax.datasets.splits import held_out_hosts
 from mfcn_jax.training import sources, split
 
 
@@ -38,6 +39,12 @@ def test_no_picture_or_host_is_on_both_sides(rows):
     for a, b in itertools.combinations(range(len(rows)), 2):
         if rows[a][0] == rows[b][0] or (rows[a][1] and rows[a][1] == rows[b][1]):
             assert held[a] == held[b]
+
+
+def test_a_split_keeps_hosts_whole_and_holds_both_classes():
+    hosts = [i // 3 for i in range(90)] + list(range(60))
+    held = held_out_hosts([str(host) for host in hosts], [True] * 90 + [False] * 60, 0.2)
+    assert sum(int(host) < 30 for host in held) == 6 and len(held) == 12
 
 
 def test_a_validation_set_takes_its_copies_and_hosts_but_not_its_namesakes():
