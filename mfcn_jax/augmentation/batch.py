@@ -13,7 +13,6 @@ from mfcn_jax.augmentation.planes import Label, Rgb
 from mfcn_jax.augmentation.settings import Forge, Perturb
 from mfcn_jax.runtime.batching import for_each_image
 
-
 A = TypeVar("A", np.ndarray, Array)
 
 

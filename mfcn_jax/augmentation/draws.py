@@ -29,7 +29,7 @@ class Draws:
             raise OverflowError(f"one key gives {_POOL} numbers; draw a field from `key()`")
         return low + (high - low) * self._numbers[start : self._used].reshape(shape)
 
-    def log_uniform(self, low: float, high: float) -> Float[Array, ""]:
+    def log_uniform(self, low: float | Array, high: float | Array) -> Float[Array, ""]:
         return low * (high / low) ** self.uniform()
 
     def chance(self, probability: ArrayLike) -> Bool[Array, ""]:

@@ -94,7 +94,7 @@ class Stream:
         source, index = drawn
         decoded, positions = self.decoded[source], self.positions[source]
         batch.forged[row] = decoded.forged
-        if decoded.forged:
+        if decoded.forged and batch.donor is not None:
             pair = index, choose_donor(index, len(positions), rng)
             host, donor = (decoded.photo(positions.item(i)) for i in pair)
             example = forging_example(host, donor, self.size, self.objects, rng)
