@@ -127,7 +127,8 @@ class Folder:
         recorded = _has_results(self.root, earlier)
         job = earlier if recorded else unrecorded.recognise(self.root, self._command)
         if job is None:
-            if alone and (others := _visible(self.root)):
+            others = [name for name in _visible(self.root) if name not in earlier.subfolders]
+            if alone and others:
                 raise InputError(
                     f"{self.root} holds other files, such as {others[0]}; {_ELSEWHERE}"
                 )

@@ -11,9 +11,15 @@ from mfcn_jax.storage.output import MARKER, RESULTS
 from mfcn_jax.storage.record import Job, Json
 
 PREDICTIONS = ("maps", "masks")  # The subfolders that `locate` writes.
+# The keys of `results.json` that say what made the maps.
+_LOCALISER = [
+    *("model", "model_sha256", "maps", "method"),
+    *("thresholds", "verdict_rule", "sides", "mirror"),
+]
 _RUN = [
     *("run.json", "recipe.toml", "train.csv", "validation.csv", "metrics.jsonl", MARKER),
     *("model.safetensors", "best.safetensors", "checkpoints", "validation"),
+    *("seen.npz", "frozen.npz"),
 ]
 # For each command that writes a summary: its JSON file, a key in that, and the files beside it.
 SUMMARIES = {
@@ -61,7 +67,7 @@ def _locate(folder: str) -> Job | None:
     if results := _json_with(paths.join(folder, RESULTS), "format", "images", "versions"):
         written = [str(image.get(key)) for image in results["images"] for key in ("map", "mask")]
         names = [name for name in written if paths.parent(name) in PREDICTIONS]
-        identity = {k: results[k] for k in ("model_sha256", "method", "thresholds") if k in results}
+        identity = {k: results[k] for k in _LOCALISER if k in results}
         return _job([RESULTS, "results.csv", "report.html", *names], PREDICTIONS, identity)
     # An interrupted job left pairs of files and no results. Beside a manifest, masks are truth.
     if all(_is_marked(folder, subfolder) for subfolder in PREDICTIONS) and not paths.exists(

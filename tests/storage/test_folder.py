@@ -120,6 +120,15 @@ def test_a_job_that_must_be_alone_starts_only_in_an_empty_folder(out):
         claim(out, "data forge", alone=True).__enter__()
 
 
+def test_a_job_that_stopped_before_its_first_file_starts_again(out, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr("mfcn_jax.storage.folder.Folder._check_file", None)
+        job(out, "data forge")
+    with claim(out, "data forge", {"seed": 1}, alone=True) as folder:
+        folder.write("maps/a.png", b"ours")
+    assert paths.read_bytes(f"{out}/maps/a.png") == b"ours"
+
+
 def test_only_a_job_itself_may_start_another_in_a_subfolder_that_it_may_delete(out):
     with claim(out, "train") as folder:
         folder.own("validation")

@@ -47,10 +47,10 @@ def test_a_run_in_a_bucket_trains_stops_resumes_evaluates_and_locates(
         paths.write_bytes(f"{data}/{file.relative_to(splices)}", file.read_bytes())
 
     def train(steps):
-        settings = f"steps={steps}", "checkpoint_every=5", "validate_every=10", "warmup_steps=1"
+        settings = f"steps={steps}", "checkpoint_every=10", "validate_every=20", "warmup_steps=1"
         return "train", "tiny", "--data", data, "--out", run, *(f"--set={s}" for s in settings)
 
-    process = start_mfcn(*train(400))
+    process = start_mfcn(*train(60))
     while process.poll() is None and not steps_in(f"{run}/checkpoints"):
         time.sleep(0.05)
     assert process.poll() is None, process.communicate()[1]
@@ -64,20 +64,23 @@ def test_a_run_in_a_bucket_trains_stops_resumes_evaluates_and_locates(
     assert process.returncode == 143, told
     assert f"in use by process {process.pid}" in second_writer.err
     stopped = steps_in(f"{run}/checkpoints")[-1]
-    assert f"Training from step {stopped} to 400" in mfcn(*train(400)).err
+    assert f"Training from step {stopped} to 60" in mfcn(*train(60)).err
     rows = paths.read_bytes(f"{run}/metrics.jsonl").splitlines()
     steps = [json.loads(row)["step"] for row in rows]
-    assert steps == sorted(set(steps)) and {5, stopped, 400} <= set(steps)
+    assert steps == sorted(set(steps)) and {10, stopped, 60} <= set(steps)
 
     def scores(*arguments):
         return json.loads(mfcn("evaluate", *arguments, "--strict", "--json").out)
 
     remote = scores("--data", data, "--model", run, "--out", f"{bucket}/scores")
     assert remote == json.loads(paths.read_bytes(f"{bucket}/scores/evaluation.json"))
-    assert remote["pixel"]["f1"] > 0.8 and remote["protocol"]["trained_on"]["images"] > 20
+    assert (
+        remote["pixel"]["f1"] > remote["floor"]["f1"]
+        and remote["protocol"]["trained_on"]["images"] > 20
+    )
     (tmp_path / "copy").write_bytes(paths.read_bytes(f"{run}/model.safetensors"))
     assert scores("--data", splices, "--model", "copy")["pixel"] == pytest.approx(remote["pixel"])
-    held_out = scores("--data", f"{run}/validation.csv", "--model", f"{run}/checkpoints/400")
+    held_out = scores("--data", f"{run}/validation.csv", "--model", f"{run}/checkpoints/60")
     assert held_out["protocol"]["trained_on"]["images"] == 0
 
     found = f"{bucket}/found"

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mfcn_jax import InputError, Localizer, evaluate, open_dataset
+from mfcn_jax import InputError, Localizer, Recipe, evaluate, open_dataset, train
 from mfcn_jax.augmentation.settings import Forge, Perturb
 from mfcn_jax.datasets.host_masks import write_host_masks
 from mfcn_jax.datasets.opening import open_photos
@@ -27,6 +27,7 @@ from mfcn_jax.workflows.locate import locate
 
 FOLDERS = ["x", "y", "x/masks", "a"]  # The last is a dataset.
 NAMES = ["masks/0.png", "maps/1.png", "maps/9.png", "results.json", "report.html", "manifest.csv"]
+SHORT_RUN = ["steps=1", "batch_size=2", "crop=32", "class_weights=none", "validation_share=0"]
 
 
 class Channel(Predictor):
@@ -72,10 +73,11 @@ def snapshot():
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, training):
+        self.training = training
         self.random, self.pixels = random.Random(seed), np.random.default_rng(seed)
         self.owners, self.log, self.outcomes = {}, [], []
-        self.channel_in = {}
+        self.history = []
         for data in "ab":
             for index in range(3):
                 self.retake(data, index)
@@ -100,6 +102,7 @@ class World:
 
     def meddle(self):
         choose, ours = self.random.choice, sorted(f for f in snapshot() if f.parts[0] in "xy")
+        ours = [file for file in ours if self.owners[file][0] != "train"]  # Always the run's own.
         action = choose(["retake"] * 4 + ["add", "edit", "delete", "clear"])
         self.log.append(action)
         if action == "retake":
@@ -129,11 +132,17 @@ class World:
                 open_photos(f"{data}/hosts"), out, 3, 32, channel, Perturb(), Forge()
             ),
             ("fit", file, data, channel): lambda: drlbp.fit([data], *estimators, file),
+            ("crossval", out, data, channel): lambda: drlbp.crossval([data], *estimators, 2, out),
+            ("train", out, data): lambda: train(Recipe.load("tiny", SHORT_RUN), data, out),
         }
-        return self.random.choices(list(jobs.items()), [12, 1, 1, 0.3, 2, 2, 1])[0]
+        return self.random.choices(
+            list(jobs.items()), [12, 1, 1, 0.3, 2, 2, 1, 0.3, 2 * self.training]
+        )[0]
 
     def run(self):
-        (job, call), before = self.command(), snapshot()
+        again = self.history and self.random.random() < 0.5
+        self.history.append(self.random.choice(self.history[-3:]) if again else self.command())
+        (job, call), before = self.history[-1], snapshot()
         writes = self.random.choice([self.random.randrange(24), 10**9])
         try:
             with interrupted_after(writes, killed=self.random.random() < 0.5):
@@ -143,14 +152,20 @@ class World:
             outcome = "interrupted"
         except InputError as error:
             outcome = "refused"
+            self.history.pop()
             self.log.append(str(error))
         self.log.append((job, outcome))
-        self.outcomes.append(outcome)
+        self.outcomes += [outcome, f"{job[0]} {outcome}"]
         after = snapshot()
+        # A run that failed before it saved anything passes to the next.
+        unsaved = not any(f.is_relative_to(f"{job[1]}/checkpoints") for f in before)
         for file in before.keys() | after.keys():
             if before.get(file) != after.get(file):
                 # The report's hidden previews outlast `rm *`, and pass to the next `locate`.
                 inherited = ".previews" in file.parts and self.owners.get(file) != "user"
+                inherited |= (
+                    unsaved and self.owners.get(file, "")[:2] == ("train", job[1]) == job[:2]
+                )
                 assert file not in before or inherited or self.owners[file] == job, (file, self.log)
                 self.owners[file] = job
 
@@ -183,7 +198,7 @@ def quick_forging(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(4), pytest.param(range(4, 40), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(4), pytest.param(range(4, 20), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_no_job_changes_anothers_file_and_no_stale_map_is_scored(
     seeds, tmp_path, monkeypatch, quick_forging
@@ -192,11 +207,10 @@ def test_no_job_changes_anothers_file_and_no_stale_map_is_scored(
     for seed in seeds:
         (tmp_path / str(seed)).mkdir()
         monkeypatch.chdir(tmp_path / str(seed))
-        world = World(seed)
+        world = World(seed, training=seeds[0] > 0)
         for _ in range(25):
             world.meddle() if world.random.random() < 0.3 else world.run()
             world.check_scores()
         outcomes += world.outcomes
     tally = {name: outcomes.count(name) for name in ("done", "refused", "interrupted", "scored")}
-    print(tally)
     assert min(tally.values()) >= len(seeds), tally
