@@ -33,6 +33,7 @@ from mfcn_jax.training.state import (
     divide,
     fix_frozen_statistics,
     flat,
+    nested,
     other_variables,
 )
 
@@ -179,7 +180,9 @@ class Trainer:
             loss += recipe.verdict_loss * verdict_loss(logits, targets, valid)
         marked = (logits[:, :1] > 0) & valid
         share = marked.sum(dtype=jnp.float32) / jnp.maximum(valid.sum(dtype=jnp.float32), 1)
-        statistics = other_variables(network)
+        # What a layer sows while it runs is no part of the state.
+        after = flat(other_variables(network))
+        statistics = nested({name: after[name] for name in flat(statistics)})
         return loss / recipe.accumulate, (statistics, {"loss": loss, "predicted_share": share})
 
     def _gradients(

@@ -6,6 +6,7 @@ import shutil
 import zlib
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -45,10 +46,8 @@ def test_drlbp_format_1(image):
 def test_recipe_and_checkpoint_format_1():
     run = HERE / "run-1"
     assert Recipe.load(run / "recipe.toml").steps == 200
-    saved = named_arrays(Model.load(run).network)
-    np.testing.assert_equal(
-        named_arrays(checkpoint_model.load(run / "checkpoints/200").network), saved
-    )
+    models = Model.load(run), checkpoint_model.load(run / "checkpoints/200")
+    np.testing.assert_equal(*(jax.device_get(named_arrays(model.network)) for model in models))
 
 
 def test_a_run_of_format_1_goes_on_as_it_would_have(tmp_path, splices):
