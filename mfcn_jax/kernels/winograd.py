@@ -141,7 +141,7 @@ def _backward(tile: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, 
         turned = (kernel @ tiles.mT).reshape(bands.window, bands.window, kernel.shape[1], -1)
         return dkernel, _from_tiles(turned.mT, a_t, bands)
 
-    dkernel, dx = jax.lax.scan(add_band, jnp.zeros_like(kernel), bands.indices)
+    dkernel, dx = jax.lax.scan(add_band, jnp.zeros_like(kernel), jnp.asarray(bands.indices))
     return bands.join(dx), dkernel
 
 

@@ -1,9 +1,11 @@
 """Counting a network's arithmetic."""
 
 import math
+from typing import cast
 
 import jax
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from mfcn_jax.models.network import MFCN
@@ -21,9 +23,10 @@ def _count(jaxpr: Jaxpr) -> int:
     total = 0
     for step in jaxpr.eqns:
         if step.primitive.name in ("conv_general_dilated", "dot_general"):
-            kernel, axes = step.invars[1].aval.shape, step.params["dimension_numbers"]
+            kernel, result = (cast(ShapedArray, v.aval) for v in (step.invars[1], step.outvars[0]))
+            axes = step.params["dimension_numbers"]
             summed = axes[0][1] if step.primitive.name == "dot_general" else axes.rhs_spec[1:]
-            total += 2 * step.outvars[0].aval.size * math.prod(kernel[axis] for axis in summed)
+            total += 2 * result.size * math.prod(kernel.shape[axis] for axis in summed)
         # Of a choice by platform, the last branch is the plain one.
         for inner in list(jaxprs_in_params(step.params))[-1:]:
             total += step.params.get("length", 1) * _count(inner)

@@ -55,8 +55,8 @@ class Attention(nnx.Module):
 
     def __call__(self, x: Float[Array, "n tokens c"]) -> Float[Array, "n tokens c"]:
         by_head = (*x.shape[:2], self.heads, x.shape[2] // self.heads)
-        inputs = (project(x).reshape(by_head) for project in (self.query, self.key, self.value))
-        return self.out(self.attention_fn(*inputs).reshape(x.shape))
+        query, key, value = (f(x).reshape(by_head) for f in (self.query, self.key, self.value))
+        return self.out(self.attention_fn(query, key, value).reshape(x.shape))
 
 
 class Block(nnx.Module):

@@ -113,7 +113,7 @@ def build(encoder: EncoderSpec, lora: int, generator: np.random.Generator | None
         raise InputError(f"the encoder {name} is a {type(module).__name__}, not an nnx.Module")
     for _, layer in nnx.iter_modules(module):  # Flax's attention starts in neither mode.
         if getattr(layer, "deterministic", False) is None:
-            layer.deterministic = False
+            layer.deterministic = False  # type: ignore[attr-defined]
     return module
 
 

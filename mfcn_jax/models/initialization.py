@@ -5,7 +5,7 @@ random numbers slowly on CPU. A built-in encoder's arrays are therefore drawn wi
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ M = TypeVar("M", bound=nnx.Module)
 Randomness = jax.Array | np.random.Generator | None
 
 
-def normal(gain: float) -> Callable[..., ArrayLike]:
+def normal(gain: float) -> Callable[..., jax.Array]:
     """A Flax initialiser: normal weights of variance `gain` / fan-in. He et al.'s gain is 2."""
 
     def initialize(key: Randomness, shape: Sequence[int], dtype: DTypeLike = "f4") -> ArrayLike:
@@ -29,12 +29,12 @@ def normal(gain: float) -> Callable[..., ArrayLike]:
             return (key.standard_normal(shape, np.float32) * deviation).astype(dtype, copy=False)
         return (jax.random.normal(key, shape) * deviation).astype(dtype)
 
-    return initialize
+    return cast(Callable[..., jax.Array], initialize)
 
 
-def constant(value: float) -> Callable[..., ArrayLike]:
+def constant(value: float) -> Callable[..., jax.Array]:
     """A Flax initialiser that fills its array with `value`."""
-    return lambda key, shape, dtype="f4": np.full(shape, value, dtype)
+    return lambda key, shape, dtype="f4": cast(jax.Array, np.full(shape, value, dtype))
 
 
 def build_with_numpy(build: Callable[..., M], generator: np.random.Generator | None) -> M:
@@ -48,7 +48,7 @@ def build_with_numpy(build: Callable[..., M], generator: np.random.Generator | N
         def params(self) -> np.random.Generator | None:
             return generator
 
-    found = []
+    found: list = []
 
     def construct() -> list[jax.Array]:
         graph, state = nnx.split(build(rngs=NumpyRngs(0)))
@@ -58,7 +58,7 @@ def build_with_numpy(build: Callable[..., M], generator: np.random.Generator | N
 
     program = jax.make_jaxpr(construct)()
     filled = {
-        step.outvars[0]: np.full(step.params["shape"], fill.val, fill.aval.dtype)
+        step.outvars[0]: np.full(step.params["shape"], fill.val, fill.aval.dtype)  # type: ignore[attr-defined]
         for step in program.jaxpr.eqns
         if step.primitive is primitives.broadcast_in_dim_p
         and isinstance(fill := step.invars[0], Literal)

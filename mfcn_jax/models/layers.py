@@ -63,5 +63,5 @@ class MaxPool(nnx.Module):
 
 def without_gradient(module: M) -> M:
     """A view of `module` whose parameters get no gradient. Its statistics still update."""
-    graph, parameters, rest = nnx.split(module, nnx.Param, ...)
+    graph, parameters, rest = nnx.split(module, nnx.Param, ...)  # type: ignore[misc]
     return nnx.merge(graph, jax.lax.stop_gradient(parameters), rest)

@@ -86,7 +86,8 @@ class MFCN(nnx.Module):
         mean, std = (np.array(v, np.float32).reshape(1, 1, 1, 3) for v in (self.mean, self.std))
         x = (jnp.asarray(images, jnp.float32) - mean) / std
         x = jnp.pad(x, [(0, 0), (0, -height % self.multiple), (0, -width % self.multiple), (0, 0)])
-        maps = computing_in(dtype, self.encoder)(x)  # type: ignore[operator]
+        with computing_in(dtype, self.encoder) as encoder:
+            maps = encoder(x)  # type: ignore[operator]
         self.geometry.check(self.encoder_name, x.shape, maps)
         return jnp.stack([branch(maps) for branch in self.branches], 1)[..., :height, :width]
 

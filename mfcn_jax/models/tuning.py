@@ -7,7 +7,7 @@ subclass of a stock layer, or one that was given a function of its own.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -63,13 +63,13 @@ def _tune(layer: nnx.Module) -> None:
         layer.conv_general_dilated = _convolve
     elif type(layer) in (nnx.Linear, nnx.LoRALinear):
         if layer.dot_general is jax.lax.dot_general:  # type: ignore[attr-defined]
-            layer.dot_general = _multiply
+            layer.dot_general = _multiply  # type: ignore[attr-defined]
     elif type(layer) is nnx.BatchNorm:
         layer.__class__ = _BatchNorm
     elif type(layer) is MaxPool:
         layer.__class__ = _MaxPool
     elif vars(layer).get("attention_fn") is nnx.dot_product_attention:
-        layer.attention_fn = _attend
+        layer.attention_fn = _attend  # type: ignore[attr-defined]
 
 
 def _kept(product: Callable[..., Array]) -> Callable[..., Array]:
@@ -146,7 +146,7 @@ def _fold(layer: ConvNorm, winograd: bool) -> None:
     found = conv.kernel_size, conv.padding, conv.kernel_dilation, conv.feature_group_count
     if found != ((size, size), size // 2, 1, 1) or conv.use_bias or not isinstance(stride, int):
         return
-    if norm.scale is None or norm.bias is None:
+    if norm.scale is None or norm.bias is None or conv.kernel.ndim != 4:  # Stacked, for a scan.
         return
     kernel, scale, bias, mean, variance = (
         np.asarray(variable.get_value())
@@ -156,8 +156,9 @@ def _fold(layer: ConvNorm, winograd: bool) -> None:
     kernel = kernel * gain
     del layer.conv, layer.norm
     layer.__class__ = _Folded  # type: ignore[assignment]
-    layer.kernel = nnx.Param(convolution.prepare_for_cpu(kernel, stride) if winograd else kernel)
-    layer.bias, layer.stride, layer.dtype = nnx.Param(bias - mean * gain), stride, conv.dtype
+    folded = cast(_Folded, layer)
+    folded.kernel = nnx.Param(convolution.prepare_for_cpu(kernel, stride) if winograd else kernel)
+    folded.bias, folded.stride, folded.dtype = nnx.Param(bias - mean * gain), stride, conv.dtype
 
 
 def _merge_lora(layer: nnx.LoRALinear) -> None:

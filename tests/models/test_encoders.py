@@ -16,6 +16,7 @@ from mfcn_jax import MFCN, InputError
 from mfcn_jax.models import encoders, tuning
 from mfcn_jax.models.compact import Compact
 from mfcn_jax.models.file import Model, stored_encoder
+from mfcn_jax.models.layers import ConvNorm
 from mfcn_jax.models.pretrained import load_pretrained
 from mfcn_jax.models.weights import Skeleton, named_arrays, set_arrays
 
@@ -35,10 +36,12 @@ class Mine(nnx.Module):
         self.down = nnx.Conv(4, 4, (3, 3), 2, rngs=rngs)
         self.same_down = self.down
         self.shift = rngs.noise.normal((4,))
+        self.pixels = np.zeros((), np.int32)
         self.calls = Counter({"count": 0, "floor": np.float32([-np.inf])})
 
     def __call__(self, x):
         self.calls["count"] += 1
+        self.pixels += x.size
         fine = self.dropout(self.norm(self.patches(x))) + self.shift
         return [self.same_down(jnp.maximum(fine, self.calls["floor"])), fine]
 
@@ -201,12 +204,11 @@ def test_the_compute_dtype_reaches_stock_layers(mine, images):
     }
     updated = program.lower().compile()(named_arrays(mine), images)[1]
     assert updated["encoder.norm.mean"].any()
+    assert updated["encoder.pixels"] == 2 * 42 * 56 * 3
     assert mine.encoder.patches.dtype is None
 
 
-def test_a_built_in_encoder_can_be_part_of_a_users(rng):
+def test_a_built_in_block_can_be_part_of_a_users():
     """It then gets JAX keys like any module."""
-    from mfcn_jax.models.layers import ConvNorm
-
     kernel = ConvNorm(16, 16, 3, rngs=nnx.Rngs(0)).conv.kernel[...]
     assert np.std(kernel) == pytest.approx((2 / (9 * 16)) ** 0.5, rel=0.1)

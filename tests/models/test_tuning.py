@@ -154,7 +154,8 @@ def test_in_bfloat16_every_convolution_is_narrow_and_the_copy_search_is_not():
 def test_in_bfloat16_a_norm_keeps_its_statistics_in_float32():
     layer = nnx.BatchNorm(1, use_running_average=True, rngs=nnx.Rngs(0))
     layer.mean.set_value(jnp.float32([100.2]))  # Between two bfloat16 numbers.
-    y = computing_in("bfloat16", layer)(jnp.bfloat16([[101]]))
+    with computing_in("bfloat16", layer) as view:
+        y = view(jnp.bfloat16([[101]]))
     assert y.dtype == jnp.bfloat16
     assert float(y[0, 0]) == pytest.approx(0.8, abs=0.01)
 
