@@ -114,15 +114,17 @@ def _plain_tiff(file: BinaryIO, name: str) -> TiffImagePlugin.TiffImageFile | No
     tags = image.tag_v2
     bits, photometric = set(tags.get(258, (1,))), tags.get(262)
     compressed = tags.get(259, 1) != 1
+    jpeg = tags.get(259) in tiff.JPEG
     # tifffile leaves these two colour spaces unconverted.
     only_pillow = photometric == tiff.LAB or (photometric == tiff.YCBCR and compressed)
     plain = (
         image.mode in _PLAIN_TIFF_MODES
         and (bits == {8} or image.mode == "1")
         and set(tags.get(339, (1,))) == {1}  # Unsigned samples,
-        and (tags.get(284, 1) == 1 or tags.get(277, 1) == 1)  # interleaved,
-        and tags.get(338, ()) in ((), (2,))  # with straight alpha or none,
-        and (photometric != tiff.YCBCR or compressed)
+        and (tags.get(284, 1) == 1 or tags.get(277, 1) == 1 or jpeg)  # interleaved,
+        and len(tags.get(338, ())) <= (photometric == tiff.RGB)  # with alpha only beside RGB,
+        and (photometric != tiff.YCBCR or (compressed and tags.get(284, 1) == 1))
+        and not (photometric == tiff.LAB and jpeg)
         and not tags.get(254, 0) & 1  # and not a thumbnail.
         and (image.height * image.width < _LARGE or only_pillow)
     )
@@ -162,6 +164,8 @@ def decode(content: bytes, name: str, at_least: int | None = None) -> Raster:
         frame, frames = image.tell(), _count_frames(image)
         if image.format == "PNG" and _needs_libpng(content, image):
             raster = _decode_png(content, image)
+        elif image.format == "JPEG2000" and set(depths := _depths(content)) != {7}:
+            raster = _decode_jpeg2000(content, image, depths)
         elif isinstance(image, JpegImagePlugin.JpegImageFile):
             raster = _decode_jpeg(content, image, at_least)
         else:
@@ -223,3 +227,22 @@ def _decode_png(content: bytes, image: Image.Image) -> Raster:
 
     values = turned(np.atleast_3d(imagecodecs.png_decode(content)), orientation_of(image))
     return Raster(values, np.iinfo(values.dtype).max, format="PNG")
+
+
+def _depths(content: bytes) -> bytes:
+    """For each component of a JPEG 2000 file, its bits less one, plus 128 if it is signed."""
+    size = content.index(b"\xff\x4f\xff\x51")
+    return content[size + 42 : size + 42 + 3 * int.from_bytes(content[size + 40 : size + 42]) : 3]
+
+
+def _decode_jpeg2000(content: bytes, image: Image.Image, depths: bytes) -> Raster:
+    """At other depths than 8 bits, Pillow turns the brightest pixels black or dims them all."""
+    import imagecodecs
+
+    if len(set(depths)) > 1 or image.mode in ("P", "PA", "CMYK"):
+        raise NotImplementedError(f"{image.mode} that does not have 8 bits in each channel")
+    bits, signed = (depths[0] & 127) + 1, depths[0] > 127
+    values = np.atleast_3d(imagecodecs.jpeg2k_decode(content, planar=False))
+    if signed:
+        values = values.astype(np.int32) + 2 ** (bits - 1)
+    return Raster(values, 2**bits - 1, format="JPEG2000")

@@ -13,7 +13,7 @@ def endings() -> tuple[bytes, bytes]:
     A decoder makes up zeros where data ends early, and reads the second ending's noise instead.
     Restart markers carry that noise to a file that was cut just before one.
     """
-    noise = bytes(range(37, 255, 3)) * 8
+    noise = bytes(range(182, 0, -3)) * 8
     return END, noise + b"".join(bytes([0xFF, 0xD0 + n]) + noise for n in range(8)) + END
 
 

@@ -55,7 +55,7 @@ def read_map(path: str, ours: bool = False) -> UInt8[np.ndarray, "h w"]:
     if raster.indices is not None and raster.indices.max() == 1 and not is_grey(raster.values):
         return to_levels(raster.indices)  # A label map, whose colours are only for show.
     binary = raster.values.dtype.kind != "f" and raster.values.max() == 1 and not ours
-    levels = to_levels(raster.values) if binary else raster.levels(path)
+    levels = to_levels(raster.values) if binary or raster.white is None else raster.levels(path)
     if levels.shape[2] == 1:
         return levels[..., 0]
     rgb = on_white(levels)

@@ -74,6 +74,8 @@ class Raster:
             return values
         if self.format and self.white == 65535 and values.shape[2] > 1:
             return (values >> 8).astype(np.uint8)  # As Pillow reads 16-bit colour in any format.
+        if self.white is None and self.format == "TIFF":
+            raise Unsupported.variant(name, "TIFF", f"its {values.dtype.name} pixels have no scale")
         white, low, high = self.white or 255, values.min(), values.max()
         if not (low >= 0 and high <= white):
             problem = f"{values.dtype.name} pixels must lie in 0..{white:g}, not {low}..{high}"

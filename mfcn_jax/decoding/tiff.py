@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 WHITE_IS_ZERO, GREY, RGB, PALETTE, CMYK, YCBCR, LAB = 0, 1, 2, 3, 5, 6, 8
 _COLOURS = {WHITE_IS_ZERO: 1, GREY: 1, PALETTE: 1, RGB: 3, CMYK: 4}
-_JPEG = (6, 7, 33007, 34892)
+JPEG = (6, 7, 33007, 34892)
 _PREMULTIPLIED, _ALPHA = 1, 2
 _MOST_PAGES = 10_000  # Counting stops here: a file's pages may form a loop.
 
@@ -65,12 +65,13 @@ def decode(file: BinaryIO, name: str) -> Raster:
         if page.photometric == PALETTE:
             return Raster(_look_up(page, values), 255, values[..., 0], "TIFF", frames=frames)
         white = _white(page, values)
-        return Raster(_colours(page, values, white), white, format="TIFF", frames=frames)
+        with np.errstate(all="ignore"):  # Floats outside 0..1 are refused when they are scaled.
+            return Raster(_colours(page, values, white), white, format="TIFF", frames=frames)
 
 
 def _photometric(page: "TiffPage") -> int:
     """What the decoded samples mean: the JPEG decoder has turned interleaved YCbCr into RGB."""
-    converted = page.photometric == YCBCR and page.compression in _JPEG and page.planarconfig == 1
+    converted = page.photometric == YCBCR and page.compression in JPEG and page.planarconfig == 1
     return RGB if converted else page.photometric
 
 
@@ -85,8 +86,14 @@ def _unsupported(page: "TiffPage") -> str | None:
     if page.dtype is None or page.dtype.kind not in "buif" or np.ndim(page.bitspersample):
         return f"its samples have {page.bitspersample} bits in format {page.sampleformat}"
     extra = page.samplesperpixel - colours
-    if extra > 1 and colours == 1:
-        return f"it has {page.samplesperpixel} channels that are not colours"
+    if page.dtype.kind == "f" and (page.photometric == PALETTE or page.fillorder != 1):
+        return "it holds floats with a palette or with their bits reversed"
+    if page.bitspersample % 8 and (extra or page.photometric == CMYK):
+        return f"it has alpha or inks of {page.bitspersample} bits"  # Writers disagree on these.
+    if page.compression in JPEG and page.planarconfig != 1 and page.samplesperpixel > 1:
+        return "it holds a JPEG for each channel"
+    if extra > 1 and (colours == 1 or extra > 2):
+        return f"it has {page.samplesperpixel} channels"
     if page.imagedepth * page.samplesperpixel * page.imagelength * page.imagewidth > 2**30:
         return "it holds more than a billion samples"
     return None
@@ -95,12 +102,10 @@ def _unsupported(page: "TiffPage") -> str | None:
 def _white(page: "TiffPage", values: Shaped[np.ndarray, "h w c"]) -> float | None:
     if values.dtype.kind == "f":
         return 1
-    # Array libraries save small numbers in signed and 32-bit types, which viewers show as black.
-    if values.dtype.kind == "i" or page.bitspersample > 16:
-        if values.max() > 65535:
-            return np.iinfo(values.dtype).max >> (8 * values.itemsize - page.bitspersample)
-        return 65535 if values.max() > 255 else None
-    return 2**page.bitspersample - 1
+    if values.dtype.kind == "u" and (page.bitspersample <= 16 or values.max() > 65535):
+        return 2**page.bitspersample - 1
+    # Pillow and NumPy save 16-bit pictures in 32 bits. Any other scale would be a guess.
+    return 65535 if page.bitspersample == 32 and 255 < values.max() <= 65535 else None
 
 
 def _look_up(page: "TiffPage", values: Shaped[np.ndarray, "h w c"]) -> Shaped[np.ndarray, "h w _"]:
