@@ -71,6 +71,8 @@ class _RowReader:
 
     def sample(self, line: int, cells: list[str]) -> Sample:
         width = len(self._header)
+        if not cells:
+            raise _OddRow("a quote is never closed")
         if self._ours and any(cells[width:]):
             raise _OddRow("more cells than columns; quote names that hold the separator")
         if len(cells) < 2 and not self._ours:

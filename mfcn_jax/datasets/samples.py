@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-from mfcn_jax.decoding.images import displayed_size, pixel_count, read_image
+from mfcn_jax.decoding.formats import displayed_size
+from mfcn_jax.decoding.images import pixel_count, read_image
 from mfcn_jax.decoding.masks import WHITE, read_mask
 from mfcn_jax.decoding.photos import Photo, read_photo
 from mfcn_jax.decoding.sources import file_bytes, stamp

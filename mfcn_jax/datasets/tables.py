@@ -111,7 +111,7 @@ def _separator(lines: list[str]) -> str:
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[Row]:
-    """The rows that are not blank. A quote that is never closed spoils its own line only."""
+    """The rows that are not blank. A quote that is never closed empties its own line only."""
     done = 0
     while done < len(lines):
         start, rest = done, map(lines.__getitem__, range(done, len(lines)))
@@ -124,7 +124,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
         except csv.Error:
             line, done = lines[done][:_LONGEST_LINE].rstrip("\r\n"), done + 1
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            yield done, _cleaned(cells) if line.count('"') % 2 == 0 else [line]
+            yield done, _cleaned(cells) if line.count('"') % 2 == 0 else []
 
 
 def _cleaned(cells: list[str]) -> list[str]:

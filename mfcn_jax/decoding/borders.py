@@ -65,7 +65,8 @@ def _widths(pixels: UInt8[np.ndarray, "h w 3"]) -> list[int]:
     # evenly around the picture, or be one of two even bars, or have an edge from end to end.
     pairs = sides[:2], sides[2:]
     around = [_even_widths(pair, [side.inner for side in pair]) for pair in pairs]
-    if around[0] and around[1]:
+    # The outline of a round object, too, is nearly straight for a stretch of each side.
+    if around[0] and around[1] and sum(side.inner >= 0.85 for side in sides) >= 2:
         return around[0] + around[1]
     if _is_padding(sides) or (any(around) and all(_is_mat(side) for side in sides)):
         return [side.width for side in sides]

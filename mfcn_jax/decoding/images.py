@@ -8,12 +8,10 @@ import numpy as np
 from jaxtyping import Shaped, UInt8
 from PIL import Image
 
-from mfcn_jax.decoding.formats import decode, displayed_size, explained, open_image
-from mfcn_jax.decoding.raster import Raster, check_size, upright
-from mfcn_jax.decoding.sources import FileLike, Path, file_bytes, name_of
+from mfcn_jax.decoding.formats import decode, displayed_size, explained
+from mfcn_jax.decoding.raster import Raster, check_size
+from mfcn_jax.decoding.sources import FileLike, file_bytes, name_of
 from mfcn_jax.errors import InputError
-
-__all__ = ["Path", "displayed_size", "open_image", "upright"]
 
 DECODER_VERSION = 2  # Rises whenever some file decodes to other pixels, so that caches are rebuilt.
 SUFFIXES = frozenset(

@@ -4,12 +4,9 @@ import numpy as np
 from jaxtyping import Bool, Shaped, UInt8
 
 from mfcn_jax.decoding.formats import decode
-from mfcn_jax.decoding.maps import read_map, to_levels
 from mfcn_jax.decoding.raster import Raster, is_grey
 from mfcn_jax.decoding.sources import file_bytes, name_of
 from mfcn_jax.errors import InputError
-
-__all__ = ["read_map", "to_levels"]
 
 # A run records these words, and compares them when it resumes.
 WHITE = "white is tampered"

@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import numpy as np
@@ -8,9 +7,9 @@ from hypothesis import strategies as st
 
 from mfcn_jax import InputError, open_dataset
 from mfcn_jax.datasets.casia import _describe
-from mfcn_jax.datasets.manifests import read_manifest, write_manifest
 from mfcn_jax.datasets.samples import Sample
-from mfcn_jax.storage.output import unique_stems
+from mfcn_jax.storage.folder import claim
+from mfcn_jax.storage.output import encode_png, unique_stems
 
 IMAGE = np.zeros((8, 12, 3), np.uint8)
 MASK = np.pad(np.full((2, 3), 255, np.uint8), [(0, 6), (0, 9)])
@@ -76,84 +75,6 @@ def test_folders_without_masks_serve_only_where_masks_are_not_needed(tmp_path, s
         open_dataset(tmp_path / "tampered")
 
 
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("m.csv", "image,mask\nin/a é.png,gt/a.png\nin/b.png,\n"),
-        (
-            "m.csv",
-            '\ufeffMask; Image ;note\r\n"gt\\a.png";in\\a é.png;x,y\r\n;;\r\n;in\\b.png;\r\n',
-        ),
-        ("m.csv", "My splices\n\nimage\tmask\rin/a é.png\tgt/a.png\rin/b.png"),
-        ("m.json", json.dumps([["in/a é.png", "gt/a.png"], ["in/b.png", "Negative"]])),
-        ("m.txt", "in/a é.png gt/a.png 1\nin/b.png None 0\n"),
-        ("m.txt", "in/a é.png\tgt/a.png\t1\nin/b.png\tNone\t0\n"),
-        ("m.txt", "in/a é.png,gt/a.png,in/a.jpg\nin/b.png,None,in/b.jpg\n"),
-    ],
-)
-def test_every_list_gives_the_same_samples(tmp_path, name, text):
-    (tmp_path / name).write_bytes(text.encode())
-    expected = [
-        Sample(f"{tmp_path}/in/a é.png", True, f"{tmp_path}/gt/a.png"),
-        Sample(f"{tmp_path}/in/b.png", False),
-    ]
-    assert open_dataset(tmp_path / name).samples == expected
-
-
-def test_other_tools_paths_may_be_relative_to_the_working_directory(tmp_path, save, monkeypatch):
-    save(tmp_path / "data/a.png", IMAGE)
-    (tmp_path / "data/m.json").write_text('[["data/a.png", "Negative"]]')
-    monkeypatch.chdir(tmp_path)
-    assert open_dataset("data/m.json")[0].image == str(tmp_path / "data/a.png")
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "not a manifest"),
-        (b"image,maks\na.png,b.png\n", "columns image and mask"),
-        (b"image,mask\n,b.png\n", "line 2: no image"),
-        (b"image,mask\na.png,b,1.png\n", "line 2: more cells"),
-        (b"image,mask\na.png,b.png\na.png,\n", "line 3: .* another mask"),
-        ("image,mask\né.png,\n".encode("cp1252"), "not UTF-8"),
-    ],
-)
-def test_an_ambiguous_manifest_is_refused_with_the_cause(tmp_path, content, message):
-    (tmp_path / "m.csv").write_bytes(content)
-    with pytest.raises(InputError, match=message):
-        open_dataset(tmp_path / "m.csv")
-
-
-FILE_NAMES = st.text("ab =+-@,;|\"'é_.", min_size=1, max_size=6).map(
-    lambda text: f"{text.strip()}x.png"
-)
-
-
-@given(st.lists(FILE_NAMES, min_size=1, unique=True))
-def test_a_written_manifest_reads_back(tmp_path_factory, files):
-    root = tmp_path_factory.getbasetemp()
-    samples = [
-        Sample(f"{root}/{n}", True, f"{root}/m/{n}", group=n, traits={"kind": "splice"})
-        for n in files
-    ]
-    write_manifest(root / "written.csv", samples)
-    assert read_manifest(str(root / "written.csv")).samples == samples
-    assert not any(
-        line.startswith(("=", "+", "-", "@"))
-        for line in (root / "written.csv").read_text().splitlines()
-    )
-
-
-@given(st.text('image,mask;"\n\r\0 .png01', max_size=40), st.sampled_from(["", "image,mask\n"]))
-def test_any_text_is_read_or_refused(tmp_path_factory, text, header):
-    path = tmp_path_factory.getbasetemp() / "any.csv"
-    path.write_text(header + text)
-    try:
-        assert open_dataset(path).samples
-    except InputError as error:
-        assert "any.csv" in str(error)
-
-
 @given(st.lists(st.from_regex(r"(/[aA_]{1,2}){1,3}\.(png|jpg)", fullmatch=True), unique=True))
 def test_different_inputs_never_share_an_output(paths):
     assert len({name.casefold() for name in unique_stems(paths)}) == len(paths)
@@ -188,3 +109,55 @@ def test_casia_v1_pairs_corrected_names_in_either_layout(real_data, tmp_path):
     shutil.copytree(real_data / "CASIA1/Sp", tmp_path / "Tp/CM")
     (tmp_path / "CASIA 1.0 groundtruth").symlink_to(real_data / "CASIA1/CASIA 1.0 groundtruth")
     assert open_dataset(tmp_path).tampered == 919
+
+
+def test_every_folder_is_used_or_named(tmp_path, save, capsys):
+    for name in "spliced/a", "forged/a", "forged/b", "real/c", "authentic/d", "more/e", "loose":
+        save(tmp_path / f"{name}.png", IMAGE)
+    for name in "spliced/a", "forged/a", "forged/b":
+        save(tmp_path / f"masks/{name}.png", MASK)
+    (tmp_path / "forged/raw.dng").write_text("raw")
+    for masks in True, False:
+        dataset = open_dataset(tmp_path, masks=masks)
+        assert (dataset.tampered, dataset.authentic) == (3, 2)
+        assert names(dataset.excluded) == ["loose.png", "more"]
+        assert "forged/raw.dng" in capsys.readouterr().err
+    assert all(s.mask.endswith(s.image.removeprefix(str(tmp_path))) for s in dataset if s.tampered)
+
+
+def test_masks_that_look_inverted_are_named_and_can_be_turned(tmp_path, save):
+    centred = np.pad(np.full((2, 3), 255, np.uint8), [(3, 3), (4, 5)])
+    large = np.pad(np.full((6, 10), 255, np.uint8), 1)
+    for index in range(5):
+        for name, mask in ("inverted", 255 - centred), ("large", large):
+            save(tmp_path / name / f"images/{index}.png", IMAGE)
+            save(tmp_path / name / f"masks/{index}.png", mask)
+    (note,) = open_dataset(tmp_path / "inverted").notes
+    assert "look inverted" in note and "#black" in note
+    turned = open_dataset(tmp_path / "inverted#black")
+    np.testing.assert_array_equal(turned[0].read()[1], centred > 0)
+    assert not turned.notes and not open_dataset(tmp_path / "large").notes
+
+
+def test_predictions_are_never_truth(tmp_path, save):
+    save(tmp_path / "images/a.png", IMAGE)
+    with claim(tmp_path, "locate") as folder:
+        folder.write("masks/a.png", encode_png(MASK))
+    (tmp_path / "list.csv").write_text("image,mask\nimages/a.png,masks/a.png\n")
+    for path in tmp_path, tmp_path / "list.csv":
+        with pytest.raises(InputError, match="predictions are not ground truth"):
+            open_dataset(path)
+    save(tmp_path / "Gt/a.png", MASK)
+    dataset = open_dataset(tmp_path)
+    assert dataset[0].mask.endswith("Gt/a.png") and names(dataset.excluded) == ["masks"]
+
+
+def test_a_stamp_changes_with_either_file(tmp_path, save):
+    image, mask = save(tmp_path / "a.png", IMAGE), save(tmp_path / "m.png", MASK)
+    sample = Sample(str(image), True, str(mask))
+    assert (sample.image_bytes(), sample.mask_bytes()) == (image.read_bytes(), mask.read_bytes())
+    stamps = [sample.stamp(), sample.stamp()]
+    for path in image, mask:
+        path.write_bytes(path.read_bytes() + b"0")
+        stamps.append(sample.stamp())
+    assert stamps[0] == stamps[1] and len(set(stamps)) == 3

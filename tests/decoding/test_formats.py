@@ -195,10 +195,18 @@ ENCODERS = {
     "bmp": (lambda a, _: imagecodecs.bmp_encode(a), (1, 3), (8,)),
     "gif": (lambda a, _: imagecodecs.gif_encode(a), (1,), (8,)),
     "webp": (lambda a, _: imagecodecs.webp_encode(a, lossless=True), (3, 4), (8,)),
-    "avif": (lambda a, d: imagecodecs.avif_encode(a, bitspersample=d, speed=10), (1, 2, 3, 4), (8, 10, 12)),
-    "jp2": (lambda a, d: imagecodecs.jpeg2k_encode(a, bitspersample=d), (1, 2, 3, 4), (4, 8, 12, 16)),
+    "avif": (
+        lambda a, d: imagecodecs.avif_encode(a, bitspersample=d, speed=10),
+        (1, 2, 3, 4),
+        (8, 10, 12),
+    ),
+    "jp2": (
+        lambda a, d: imagecodecs.jpeg2k_encode(a, bitspersample=d),
+        (1, 2, 3, 4),
+        (4, 8, 12, 16),
+    ),
     "heic": (heic, (1, 3, 4), (8, 10)),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(
