@@ -28,7 +28,7 @@ class Small(nnx.Module):
         self.last = nnx.Conv(8, 8, (3, 3), rngs=rngs)
 
     def __call__(self, x):
-        self.sow(nnx.Intermediate, "mean", x.mean())
+        self.seen = nnx.Intermediate(x.mean())  # A variable that is made while it runs.
         return [self.last(self.dropout(nnx.relu(self.norm(self.first(x)))))]
 
 
