@@ -20,7 +20,8 @@ from mfcn_jax.models.tensors import local_copy, open_tensors
 from mfcn_jax.models.weights import named_arrays, set_arrays
 from mfcn_jax.runtime.settings import standard_jax
 from mfcn_jax.storage import paths
-from mfcn_jax.storage.output import sha256, write_bytes
+from mfcn_jax.storage.folder import claim_file
+from mfcn_jax.storage.output import sha256
 
 FORMAT = 1
 MODEL_FILE = "model.safetensors"
@@ -98,8 +99,12 @@ class Model:
         return self.verdicts.get(method, Verdict())
 
     def save(self, path: paths.PathLike, float16: bool = False) -> None:
-        """Write the file. `float16` halves it, by rounding the kernels."""
-        write_bytes(paths.checked(path), self.to_bytes(float16))
+        """Write the file. It replaces an earlier model of that name, but no other file.
+
+        `float16` halves its size, by rounding the kernels.
+        """
+        with claim_file(path, "train", {}, _check_is_model) as write:
+            write(self.to_bytes(float16))
 
     def to_bytes(self, float16: bool = False) -> bytes:
         """The content of the file."""
@@ -184,6 +189,11 @@ def chosen_encoder(
         f"{path} was made with the encoder {stored}, and a file is never trusted to import code. "
         "Name that class with --encoder package.module:Class, or with encoder= in Python"
     )
+
+
+def _check_is_model(path: str) -> dict[str, object]:
+    stored_encoder(paths.absolute(path))
+    return {}
 
 
 def _header(file: safe_open, path: paths.PathLike) -> dict:

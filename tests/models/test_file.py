@@ -13,14 +13,14 @@ from mfcn_jax.models.file import SHIPPED, Model, model_path, shipped_path, store
 
 
 def test_the_model_file_keeps_everything(tmp_path, model_file):
-    model = Model.load(model_file)
+    settings = {"sides": (96, 200), "mirror": True, "threshold": 0.3, "edge_threshold": 0.6}
+    model = dataclasses.replace(Model.load(model_file), **settings)
+    model.network.mean, model.network.std = (1.0, 2.0, 3.0), (4.0, 5.0, 6.0)
     model.save(tmp_path / "again")
     again = Model.load(tmp_path / "again")
-    assert (again.sides, again.threshold, again.verdicts) == (
-        model.sides,
-        model.threshold,
-        model.verdicts,
-    )
+    assert {name: getattr(again, name) for name in settings} == settings
+    assert again.verdicts == model.verdicts != {}
+    assert again.network.mean + again.network.std == (1, 2, 3, 4, 5, 6)
     np.testing.assert_equal(load_file(tmp_path / "again"), load_file(model_file))
 
 
@@ -46,6 +46,16 @@ def test_an_unusable_model_file_is_refused_by_name(tmp_path, model_file, change,
 def test_the_file_keeps_what_the_model_has_seen(tmp_path, model_file, seen):
     dataclasses.replace(Model.load(model_file), seen=seen).save(tmp_path / "again")
     np.testing.assert_equal(Model.load(tmp_path / "again").seen, seen)
+
+
+def test_saving_replaces_a_model_and_no_other_file(tmp_path, model_file):
+    model = dataclasses.replace(Model.load(model_file), threshold=0.125)
+    model.save(earlier := shutil.copy(model_file, tmp_path))
+    assert Model.load(earlier).threshold == 0.125
+    (photo := tmp_path / "photo.jpg").write_bytes(b"a photo")
+    with pytest.raises(InputError, match=r"photo\.jpg exists"):
+        model.save(photo)
+    assert photo.read_bytes() == b"a photo"
 
 
 def test_the_shipped_arrays_are_written_back_as_they_were(tmp_path):

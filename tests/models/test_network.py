@@ -115,6 +115,45 @@ def test_converted_vgg_computes_what_the_published_layout_does(rng, tmp_path):
         load_pretrained(MFCN("compact", seed=None), str(tmp_path / "vgg.safetensors"))
 
 
+def test_converted_resnet_computes_what_the_published_layout_does(rng, tmp_path):
+    """ResNet-18's stem and first three stages, under timm's names."""
+    tensors = {}
+
+    def layer(x, conv, norm, outputs, taps, stride):
+        weight = rng.standard_normal((outputs, x.shape[1], taps, taps), np.float32)
+        tensors[f"{conv}.weight"] = weight / weight[0].size ** 0.5
+        names = [f"{norm}.{part}" for part in ("running_mean", "running_var", "weight", "bias")]
+        tensors.update({name: rng.random(outputs, np.float32) + 0.2 for name in names})
+        x = F.conv2d(x, torch.tensor(tensors[f"{conv}.weight"]), None, stride, taps // 2)
+        return F.batch_norm(x, *(torch.tensor(tensors[name]) for name in names))
+
+    images = rng.standard_normal((1, 32, 32, 3), np.float32)
+    x = layer(torch.tensor(images).permute(0, 3, 1, 2), "conv1", "bn1", 64, 7, 2)
+    for stage, width in enumerate([64, 128, 256], 1):
+        for at in f"layer{stage}.0", f"layer{stage}.1":
+            stride = width // x.shape[1]
+            y = layer(x, f"{at}.conv1", f"{at}.bn1", width, 3, stride).relu()
+            if stride > 1:
+                x = layer(x, f"{at}.downsample.0", f"{at}.downsample.1", width, 1, stride)
+            x = (x + layer(y, f"{at}.conv2", f"{at}.bn2", width, 3, 1)).relu()
+    save_file(tensors, tmp_path / "resnet.safetensors")
+    network = MFCN("compact", seed=None)
+    load_pretrained(network, tmp_path / "resnet.safetensors")
+    network.eval()
+    blocks = [block for stage in network.encoder.stages for block in stage]
+    found = nnx.jit(lambda layers: layers(images))(nnx.Sequential(network.encoder.stem, *blocks))
+    assert distance(found, x.permute(0, 2, 3, 1)) < 1e-4
+
+
+def test_running_statistics_move_a_tenth_of_the_way_as_in_pytorch(rng):
+    block = MFCN("tiny").encoder.fc7
+    x = rng.standard_normal((2, 3, 3, 32), np.float32) + 1
+    seen = x.reshape(-1, 32) @ block.conv.kernel[0, 0]
+    nnx.jit(lambda block: block(x))(block)
+    np.testing.assert_allclose(block.norm.mean[...], 0.1 * seen.mean(0), atol=1e-5)
+    np.testing.assert_allclose(block.norm.var[...], 0.9 + 0.1 * seen.var(0), atol=1e-5)
+
+
 def test_without_a_network_the_error_says_how_to_supply_the_weights(monkeypatch):
     def offline(*_):
         raise ConnectionError
