@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 
 from mfcn_jax.datasets.polarity import with_known_rules
@@ -21,6 +22,7 @@ _AUTHENTIC = {"false", "no", "n", "authentic", "au", "real", "pristine", "origin
 _TAMPERED = {"true", "yes", "y", "tampered", "tp", "fake", "forged", "spliced", "positive"}
 _NUMBER = re.compile(r"(\d+)(?:[.,]0*)?")
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_FAKES = re.compile(r"(?!.*(real|auth))[\w-]+_fake")
 _DSO_FOLDERS = "DSO-1", "DSO-1-Fake-Images-Masks"
 
 
@@ -65,6 +67,10 @@ class _RowReader:
         self._shared: dict[tuple[str, ...], Mapping[str, str]] = {}
         names = [cells[self._columns[0]] for _, cells in first if len(cells) > self._columns[0]]
         self._image_at, self._mask_at = _locators(path, names, ours)
+        # TruFor's VIPP_fake.txt has forgeries without a mask.
+        stem = paths.stem(path)
+        self._all_tampered = "label" not in header and not ours and bool(_FAKES.fullmatch(stem))
+        self._groups: dict[str, str] = {}
         self._conflicts: list[str] = []
         self._undecoded: list[str] = []
         self.stated: set[str] = set()  # The images whose row says that white is tampered.
@@ -90,7 +96,9 @@ class _RowReader:
             raise _OddRow(unknown("polarity", polarity, POLARITIES))
         if polarity and rule == WHITE:
             self.stated.add(image)
-        said = _says_tampered(label)
+        said = self._all_tampered or _says_tampered(label)
+        if not group.isascii():
+            group = self._groups.setdefault(unicodedata.normalize("NFC", group), group)
         if mask and said is False:
             if _is_blank(mask, rule):
                 mask = None
@@ -104,8 +112,13 @@ class _RowReader:
 
     def _file(self, name: str, locate: Callable[[str], str]) -> str:
         path = locate(name)
-        if not name.isascii() and _UNDECODED.search(name):
-            self._undecoded.append(path)
+        if not name.isascii():
+            # An accent is one character or two, and macOS and other systems choose differently.
+            spellings = [path, *(locate(unicodedata.normalize(f, name)) for f in ("NFC", "NFD"))]
+            if len(set(spellings)) > 1 and "\0" not in name:
+                path = next(filter(paths.exists, spellings), path)
+            if _UNDECODED.search(name):
+                self._undecoded.append(path)
         if "\0" in name or not (NAMES_IMAGE.search(name, len(name) - 5) or paths.is_file(path)):
             raise _OddRow(f"{name[:200]!r} names no image")
         return path
@@ -178,8 +191,8 @@ def _locators(path: str, names: list[str], ours: bool) -> list[Callable[[str], s
         probes = names[:: 10 if paths.is_url(bases[0]) else 1]
         return sum(paths.exists(file) for file in map(_under(bases[0]), probes))
 
-    best = max(choices, key=lambda bases: (found(bases), bases == [beside, beside]))
-    return [_under(base) for base in best]
+    best = max(choices, key=found)
+    return [_under(base) for base in (best if found(best) else [beside] * 2)]
 
 
 def encode_manifest(folder: paths.PathLike, samples: Iterable[Sample]) -> bytes:

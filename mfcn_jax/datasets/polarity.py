@@ -37,7 +37,7 @@ def with_known_rules(samples: list[Sample], stated: set[str]) -> list[Sample]:
     samples = list(samples)
     for (family, _), indices in families.items():
         members = [samples[index] for index in indices]
-        if family == "stock" or (family == "black" and _mostly_marked(members, 0.5)):
+        if family == "stock" or (family == "black" and _mostly_marked(members, 0.5) is not False):
             rule = BLACK
         elif family == "green" and _coloured(members):
             rule = GREEN
@@ -71,8 +71,8 @@ def _probes(samples: Sequence[Sample]) -> Iterator[Sample]:
     return (samples[n * len(samples) // count] for n in order)
 
 
-def _mostly_marked(samples: Sequence[Sample], share: float) -> bool:
-    """Whether over `share` of the masks cover most of their image and of its rim."""
+def _mostly_marked(samples: Sequence[Sample], share: float) -> bool | None:
+    """Whether over `share` of the masks cover most of their image and rim. None if none is read."""
     votes: list[bool] = []
     for sample in _probes(samples):
         try:
@@ -83,7 +83,7 @@ def _mostly_marked(samples: Sequence[Sample], share: float) -> bool:
         votes.append(bool(np.count_nonzero(mask) > mask.size / 2 and rim.mean() > 0.5))
         if votes.count(False) >= votes.count(True) + 3:
             break
-    return bool(votes) and bool(np.mean(votes) > share)
+    return bool(np.mean(votes) > share) if votes else None
 
 
 def _coloured(samples: Sequence[Sample]) -> bool:
@@ -95,4 +95,4 @@ def _coloured(samples: Sequence[Sample]) -> bool:
         except InputError:
             continue
         return False
-    return False
+    return True

@@ -23,6 +23,7 @@ _SPACED = re.compile(
     re.IGNORECASE,
 )
 _COLUMN_WORD = re.compile(r"\w*(ima?g|mask|file|path|gt|label)\w*$", re.IGNORECASE)
+_MASK_WORD = re.compile(r"(?<![a-z])(gt|masks?|groundtruth)(?![a-z])", re.IGNORECASE)
 _SEPARATORS = ",;\t|"
 _LONGEST_LINE = 16_384  # Two paths of the greatest length, and more.
 
@@ -60,7 +61,10 @@ def read_table(path: str) -> Table:
     split = [cells for _, cells in _rows(first, separator)]
     separated = sum(len(c) > 1 and len(NAMES_IMAGE.findall(c[0])) == 1 for c in split)
     spaced = [cells for line in first if len(cells := _words(line)) > 1]
-    if spaced and len(spaced) >= separated and (separator != "\t" or len(spaced) > separated):
+    by_spaces = len(spaced) > separated or (0 < len(spaced) == separated and separator != "\t")
+    if _masks_come_first(spaced if by_spaces else split):
+        raise InputError(f"{path} seems to name each mask before its image; add a header to say so")
+    if by_spaces:
         layout = "MVSS-Net list" if len(spaced[0]) > 2 else "PSCC-Net list"
         numbered = ((n, _words(line)) for n, line in enumerate(lines, 1) if not line.isspace())
         return Table(layout, ["image", "mask", "label"], numbered)
@@ -95,6 +99,13 @@ def _text(path: str) -> str:
 
 def _is_header(cells: Iterable[str]) -> bool:
     return {"image", "mask"} <= {cell.strip().strip("\"'").strip().lower() for cell in cells}
+
+
+def _masks_come_first(rows: list[list[str]]) -> bool:
+    pairs = [
+        cells[:2] for cells in rows if len(cells) > 1 and all(map(NAMES_IMAGE.search, cells[:2]))
+    ]
+    return bool(pairs) and all(_MASK_WORD.search(a) and not _MASK_WORD.search(b) for a, b in pairs)
 
 
 def _first_entries(lines: list[str]) -> list[str]:

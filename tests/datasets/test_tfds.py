@@ -31,7 +31,7 @@ MASK_FEATURES = {
 }
 
 
-@tfds.core.registered.skip_registering()
+@tfds.core.registered.skip_registration()
 def prepare(data_dir, kind="image", splits=("train",)):
     feature, encode = MASK_FEATURES[kind]
 
