@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from mfcn_jax.datasets.opening import open_dataset
 from mfcn_jax.datasets.samples import Dataset, Sample, report_exclusions
+from mfcn_jax.datasets.seen import Seen, merged, seen_in, unknown_past
 from mfcn_jax.decoding.images import ImageLike
 from mfcn_jax.decoding.photos import Photo, each_image, read_photo
 from mfcn_jax.errors import InputError
@@ -73,6 +74,7 @@ class Localizer:
             if method is not None or precision != "auto":
                 self._network("a method" if method else "a precision")
         self.verdict: Verdict = self.predictor.verdict
+        self._fitted_on: Seen | None = None
 
     @classmethod
     def load(
@@ -144,10 +146,11 @@ class Localizer:
     def fitted(self, data: str | os.PathLike[str] | Dataset) -> "Localizer":
         """This localiser with a verdict that flags at most 5% of a dataset's authentic images.
 
-        Only labels are needed. Scores on the same images are no longer test scores.
+        Only labels are needed. `evaluate` counts these images as the localiser's validation set.
         """
         samples = [sample._replace(mask=None) for sample in open_dataset(data, masks=False).samples]
-        result = Evaluation.collect(self.count(samples), self.verdict)
+        counted = list(self.count(samples, digests=True))
+        result = Evaluation.collect(counted, self.verdict)
         report_exclusions(result.excluded)
         if min(result.tampered, result.authentic) < FEWEST:
             raise InputError(
@@ -156,7 +159,14 @@ class Localizer:
             )
         other = copy.copy(self)
         other.verdict = Verdict.fit(result.raw, result.labels)
+        known = [(s, own.digest or "") for s, own in counted if isinstance(own, Counts)]
+        other._fitted_on = seen_in([], known)
         return other
+
+    def seen(self) -> Seen | None:
+        """The images that it was trained or fitted on, or None if that is unknown."""
+        own = self.predictor.seen()
+        return own if self._fitted_on is None else merged(own or unknown_past(), self._fitted_on)
 
     def changed(self, method: str, **changes: object) -> "Localizer":
         """The same network with another method, and other thresholds or verdicts."""

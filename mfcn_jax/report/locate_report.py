@@ -86,7 +86,7 @@ def page(results: Mapping, pictures: Sequence[bytes | None]) -> bytes:
         "Warm colours mark likely spliced pixels. In a flagged photo, a white line marks 0.5.",
     ]
     keys = {"model": "model", "maps": "maps", "model_sha256": "model SHA-256", "method": "method"}
-    made = {label: results[key] for key, label in keys.items() if key in results}
+    made = {label: results[key] for key, label in keys.items() if results.get(key)}
     facts = made | results["versions"]
     return render_page("Splice check", text, {heading: cards}, left_out(_unchecked(results)), facts)
 

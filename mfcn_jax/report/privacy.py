@@ -42,6 +42,9 @@ def labels(given: Sequence[str]) -> list[str]:
         unique = (t for t in tails if sum(other[-len(t) :] == t for other in parts) == 1)
         return "/".join(next(unique, own[1:]))
 
-    return [
-        shortest(own) if paths.is_absolute(n) else n for n, own in zip(names, parts, strict=True)
-    ]
+    def label(name: str, own: list[str]) -> str:
+        if own[-2:-1] == ["checkpoints"]:  # A step's number alone does not name the run.
+            return max(shortest(own), "/".join(own[1:][-3:]), key=len)
+        return shortest(own) if paths.is_absolute(name) else name
+
+    return list(map(label, names, parts))

@@ -107,7 +107,7 @@ def _localizer(model: object, encoder: str | type | None, method: str | None) ->
 def _score(
     dataset: Dataset, localizer: Localizer, perturbations: list[Perturbation], strict: bool
 ) -> Evaluation:
-    seen, known, frames = localizer.predictor.seen(), [], []
+    seen, known, frames = localizer.seen(), [], []
 
     def counted() -> Iterator[tuple[Sample, Counts | InputError]]:
         results = localizer.count(dataset.samples, perturbations, digests=seen is not None)

@@ -36,7 +36,9 @@ def locate(photos: Sequence[paths.PathLike], out: paths.PathLike, localizer: Loc
     given = [photos] if isinstance(photos, str) or not isinstance(photos, Iterable) else photos
     given = [paths.absolute(paths.checked(path)) for path in given]
     files, others = find_images(given)
-    about = localizer.predictor.describe() | {RULE: dataclasses.asdict(localizer.verdict)}
+    # A folder without a record is recognised by these keys, so every localiser has them.
+    about: dict = dict.fromkeys(["model_sha256", "method", "thresholds"])
+    about |= localizer.predictor.describe() | {RULE: dataclasses.asdict(localizer.verdict)}
     with claim(out, COMMAND, about, inputs=files) as folder:
         folder.reserve([RESULTS, REPORT, locate_report.TABLE])
         job = _Job(Located(folder), localizer, about, given, files, others)

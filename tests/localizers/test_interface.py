@@ -76,6 +76,7 @@ def test_a_verdict_is_fitted_on_a_localisers_own_scores(splices):
     assert evaluate(splices, plain).image == {"auc": 1, "tpr": 1, "fpr": 1}
     fitted = plain.fitted(splices)
     assert evaluate(splices, fitted).image == {"auc": 1, "tpr": 1, "fpr": 0}
+    assert evaluate(splices, fitted).protocol["trained_on"]["validation"] == 35
     assert (fitted.verdict.authentic, fitted.verdict.tampered) == (12, 23)
     with pytest.raises(InputError, match="of each class"):
         plain.fitted(Dataset("few", "photos", open_dataset(splices).samples[:4]))

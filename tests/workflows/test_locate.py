@@ -182,6 +182,10 @@ def test_a_folder_of_the_first_release_is_added_to(tmp_path, noise):
         shutil.rmtree(out / hidden)
     unlisted = noise(out / "maps/1.png").read_bytes()
     photos = [noise(tmp_path / "b/0.png"), noise(tmp_path / "b/1.png")]
+    (out / "results.json").write_text(json.dumps(results | {"model_sha256": "a network's"}))
+    with pytest.raises(InputError, match="model_sha256"):
+        workflow.locate(photos, out, Localizer(Red()))
+    (out / "results.json").write_text(json.dumps(results))
     workflow.locate(photos, out, Localizer(Red()))
     assert_maps_are_their_photos(out, 3)
     assert (out / "maps/1.png").read_bytes() == unlisted
