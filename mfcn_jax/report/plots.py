@@ -79,5 +79,6 @@ def bar_plot(panels: Mapping[str, Bars]) -> bytes:
         axes.set_yticks(range(len(categories)), [_plain(c) for c in categories])
         axes.set(xlabel=_plain(title))
         axes.invert_yaxis()
-    axes.figure.legend(legend.values(), legend, loc="outside upper center", ncols=2, frameon=False)
+    handles: list = list(legend.values())
+    axes.figure.legend(handles, legend, loc="outside upper center", ncols=2, frameon=False)
     return _png(axes)
