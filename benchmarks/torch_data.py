@@ -9,6 +9,7 @@ from PIL import Image, ImageFilter
 
 from mfcn_jax.augmentation.jpeg import CHROMA, DCT, LUMA
 from mfcn_jax.parallel import cores
+from mfcn_jax.runtime.process import keep_freed_memory
 
 _PREFETCH = 2  # Batches for each worker, which is PyTorch's default.
 
@@ -65,6 +66,10 @@ def _dilate(mask: np.ndarray, radius: int) -> np.ndarray:
     return mask
 
 
+def _start_worker(number: int) -> None:
+    keep_freed_memory()  # Or every decoded image would fault its pages in anew.
+
+
 def batches(samples, recipe, augment: bool, pinned: bool = False):
     """An iterator over a DataLoader with a worker on every core."""
     loader = torch.utils.data.DataLoader(
@@ -73,6 +78,7 @@ def batches(samples, recipe, augment: bool, pinned: bool = False):
         num_workers=cores(),
         prefetch_factor=_PREFETCH,
         pin_memory=pinned,
+        worker_init_fn=_start_worker,
         multiprocessing_context="spawn",
     )
     return iter(loader)
