@@ -48,6 +48,32 @@ def test_the_papers_sgd_matches_pytorch(rng):
     np.testing.assert_allclose(ours, theirs, rtol=1e-5)
 
 
+def test_adamw_and_its_schedule_match_pytorch(rng):
+    recipe = Recipe.load("compact", ["steps=6", "warmup_steps=2", "learning_rate=0.1"])
+    ours = {"kernel": rng.standard_normal((2, 3), np.float32), "bias": np.ones(3, np.float32)}
+    theirs = {name: torch.tensor(array) for name, array in ours.items()}
+    groups = [{"params": [theirs["kernel"]]}, {"params": [theirs["bias"]], "weight_decay": 0}]
+    reference, optimizer = torch.optim.AdamW(groups, weight_decay=0.05), make_optimizer(recipe)
+    state = optimizer.init(ours)
+    for step in range(6):
+        gradients = {name: rng.standard_normal(x.shape, np.float32) for name, x in ours.items()}
+        updates, state = optimizer.update(gradients, state, ours)
+        ours = jax.tree.map(np.add, ours, updates)
+        for group, name in zip(reference.param_groups, ["kernel", "bias"], strict=True):
+            group["lr"] = 0.1 * min(1, (step + 1) / 3) * (1 + np.cos(np.pi * step / 6)) / 2
+            theirs[name].grad = torch.tensor(gradients[name])
+        reference.step()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-4)
+
+
+def test_the_dice_loss_counts_only_images_with_a_target():
+    label, logits = np.zeros((2, 10, 10), np.uint8), np.full((2, 1, 10, 10), -30, np.float32)
+    label[0, :4], logits[:, :, 2:5] = 1, 30  # 40 true pixels and 30 marked ones, 20 of them both.
+    loss = splice_loss(logits, *targets_of(label, False, 1), np.zeros((1, 2), np.float32), dice=3)
+    assert float(loss) == pytest.approx(3 * (1 - 2 * 20 / (40 + 30 + 1)))
+
+
 def after_a_step(batch, *settings):
     network = MFCN("tiny")
     trainer = Trainer(
