@@ -9,6 +9,7 @@ import pytest
 from mfcn_jax import InputError, Localizer, evaluate, open_dataset
 from mfcn_jax.datasets.identity import pixel_digest
 from mfcn_jax.datasets.seen import seen_in
+from mfcn_jax.evaluation.verdict import Verdict
 from mfcn_jax.localizers.interface import Prediction
 from mfcn_jax.models.file import Model
 from mfcn_jax.workflows.locate import locate
@@ -180,3 +181,11 @@ def test_reports_hold_no_absolute_path_and_another_job_is_refused(mfcn, located,
 def test_an_option_that_would_not_be_used_is_an_error(mfcn, splices, tmp_path, options, message):
     arguments = *options.split(), "--data", splices, "--out", tmp_path / "out"
     assert message in mfcn(*arguments, status=2).err and not (tmp_path / "out").exists()
+
+
+def test_saved_maps_keep_the_threshold_of_their_verdict(splices, tmp_path):
+    localizer = Localizer(lambda image: Prediction(image[..., 0], 0.7))
+    localizer.verdict = Verdict(threshold=0.8)
+    locate([splices / "authentic"], tmp_path, localizer)
+    result = evaluate(splices, maps=tmp_path)
+    assert (result.protocol["image_threshold"], result.image["fpr"]) == (0.8, 0)

@@ -12,6 +12,7 @@ from PIL import Image
 from mfcn_jax import InputError, Localizer, evaluate
 from mfcn_jax.errors import NotApplicable
 from mfcn_jax.localizers.interface import Prediction, Predictor
+from mfcn_jax.storage.folder import Folder
 from mfcn_jax.workflows import locate as workflow
 
 
@@ -233,3 +234,24 @@ def test_the_page_names_no_folder_above_those_given(tmp_path, noise):
     workflow.locate([*photos, broken, document], tmp_path / "out", Localizer(Red()))
     page = (tmp_path / "out/report.html").read_text()
     assert "2.png" in page and not re.search(f"client|will[.]|{tmp_path.name}", page)
+
+
+def test_a_map_that_was_replaced_just_before_a_kill_is_not_scored(tmp_path, noise, monkeypatch):
+    original = (photo := noise(tmp_path / "data/authentic/a.png")).read_bytes()
+    workflow.locate([photo], out := tmp_path / "out", Localizer(Red()))
+    results = saved_results(out)
+    del results["images"][0]["map_sha256"]  # As version 0.1.0 wrote it.
+    (out / "results.json").write_text(json.dumps(results))
+    shutil.rmtree(out / ".mfcn")
+
+    def write_and_die(folder, name, content, write=Folder.write):
+        write(folder, name, content)
+        if name.startswith("maps/"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Folder, "write", write_and_die)
+    with pytest.raises(KeyboardInterrupt):
+        workflow.locate([noise(photo)], out, Localizer(Red()))
+    photo.write_bytes(original)
+    with pytest.raises(InputError, match="was changed"):
+        evaluate(tmp_path / "data", maps=out)
