@@ -11,13 +11,15 @@ _user: int | None = None  # The process that first used JAX through us.
 
 @contextlib.contextmanager
 def standard_jax() -> Iterator[None]:
-    """JAX's default rules for types, ranks and transfers, on this thread and in this block only."""
+    """JAX's defaults for types, ranks, transfers and random keys, in this block and thread only."""
     refuse_fork()
     with (
         jax.enable_x64(False),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
         jax.transfer_guard("allow"),
+        jax.threefry_partitionable(True),
+        jax.default_prng_impl("threefry2x32"),
     ):
         yield
 
