@@ -2,8 +2,9 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from mfcn_jax.errors import InputError
@@ -29,10 +30,11 @@ def attempt_each(
     threads: int | None = None,
     pixels: Callable[[T], int] | None = None,
     sizes_known: bool = False,
-) -> Iterator[tuple[T, R | InputError]]:
+) -> Generator[tuple[T, R | InputError], None, None]:
     """Each item with its result, or the `InputError` that it raised, in order.
 
-    Only two items for each thread run ahead of the consumer.
+    Only two items for each thread run ahead of the consumer. Closing the generator waits for
+    those that have started.
 
     Args:
         threads: by default one for each core.
@@ -48,26 +50,36 @@ def attempt_each(
             return item, type(error)(str(error))  # Without the frames that hold its arrays.
 
     threads, budget = threads or cores(), pixel_budget()
-    sized: Iterable[tuple[T, int | InputError]]
+    sized: Generator[tuple[T, int | InputError], None, None]
     if pixels and not sizes_known:  # Reading a header may wait for a disk or a network.
         sized = attempt_each(pixels, items, threads)
     else:
         sized = ((item, pixels(item) if pixels else 0) for item in items)
     pending: collections.deque[Future[tuple[T, R | InputError]]] = collections.deque()
     sizes: collections.deque[int] = collections.deque()
-    pool = ThreadPoolExecutor(threads)
+    pool, consumer = ThreadPoolExecutor(threads), threading.get_ident()
+
+    def oldest() -> tuple[T, R | InputError]:
+        result = pending[0].result()  # If this is interrupted, the item is still waited for.
+        pending.popleft()
+        sizes.popleft()
+        return result
+
     try:
         for item, found in sized:
             size = found if isinstance(found, int) else 0
             while pending and (len(pending) >= 2 * threads or sum(sizes) + size > budget):
-                yield pending.popleft().result()
-                sizes.popleft()
+                yield oldest()
             pending.append(pool.submit(attempt, item))
             sizes.append(size)
         while pending:
-            yield pending.popleft().result()
+            yield oldest()
     finally:
-        pool.shutdown(cancel_futures=True)
+        sized.close()
+        # The garbage collector may end this generator on any thread, where a join can deadlock.
+        pool.shutdown(wait=False, cancel_futures=True)
+        if threading.get_ident() == consumer:
+            wait([future for future in pending if not future.cancelled()])
 
 
 def alongside(

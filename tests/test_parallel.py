@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from mfcn_jax import InputError
@@ -33,3 +35,13 @@ def test_a_bad_item_costs_only_itself_and_other_errors_are_raised():
     assert [str(r) for _, r in attempt_each(invert, [1, -1, 2])] == ["1.0", "negative", "0.5"]
     with pytest.raises(ZeroDivisionError):
         list(attempt_each(invert, [1, 0]))
+
+
+def test_closing_on_another_thread_does_not_wait_for_running_items():
+    release = threading.Event()
+    results = attempt_each(lambda item: item and release.wait(20), range(4), 2)
+    assert next(results) == (0, 0)
+    (closer := threading.Thread(target=results.close)).start()
+    closer.join(10)
+    assert not closer.is_alive()
+    release.set()

@@ -3,6 +3,7 @@
 import collections
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 
 from mfcn_jax.datasets.samples import Excluded
@@ -75,6 +76,11 @@ BY_NAME: tuple[tuple[Key, Key], ...] = (
 )
 
 
+def _folded(name: str) -> str:
+    """Alike for names that differ only in letter case, or in how their accents are encoded."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def pair(images: list[str], masks: list[str], keys: Iterable[tuple[Key, Key]] = BY_NAME) -> Pairing:
     """Each image's mask, and the files left over.
 
@@ -85,9 +91,9 @@ def pair(images: list[str], masks: list[str], keys: Iterable[tuple[Key, Key]] = 
     for image_key, mask_key in keys:
         groups = collections.defaultdict[str, tuple[list[str], list[str]]](lambda: ([], []))
         for image in images:
-            groups[image_key(image).casefold()][0].append(image)
+            groups[_folded(image_key(image))][0].append(image)
         for mask in masks:
-            groups[mask_key(mask).casefold()][1].append(mask)
+            groups[_folded(mask_key(mask))][1].append(mask)
         for named_images, named_masks in groups.values():
             if len(named_images) == len(named_masks) == 1:
                 pairs[named_images[0]] = named_masks[0]

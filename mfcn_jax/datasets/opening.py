@@ -111,7 +111,7 @@ def _images_under(path: paths.PathLike) -> tuple[str, list[str], list[str]]:
 
 def _find(given: str) -> tuple[str, list[str]]:
     """The file or folder that is meant, and the words after any `#` that is not in its name."""
-    text, choices = given, []
+    text, choices = given, list[str]()
     while True:
         if text and paths.exists(text):
             return paths.absolute(text), choices

@@ -50,12 +50,14 @@ def with_known_rules(samples: list[Sample], stated: set[str]) -> list[Sample]:
 
 def inversion_notes(path: str, samples: Sequence[Sample]) -> list[str]:
     """A line for each folder of masks that mark nearly all of their images' outer parts."""
-    folders = collections.defaultdict(list)
+    folders: dict[tuple[str, str], list[Sample]] = collections.defaultdict(list)
     for sample in samples[:: max(1, len(samples) // 10_000) | 1]:
         if sample.tampered and sample.mask and sample.rule != GREEN:
-            # A set with a folder for each image is judged as a whole.
-            folder = sample.mask.rpartition("/")[0] if len(folders) < 8 else path
-            folders[folder, sample.rule].append(sample)
+            folders[sample.mask.rpartition("/")[0], sample.rule].append(sample)
+    if len(folders) > 8:  # A set with a folder for each image is judged as a whole.
+        parts, folders = folders, collections.defaultdict(list)
+        for (_, rule), members in parts.items():
+            folders[path, rule] += members
     return [
         f"The masks in {folder} look inverted: read as '{rule}', they mark most of each image. "
         f"If they are, add #{'black' if rule == WHITE else 'white'} to the dataset's path"

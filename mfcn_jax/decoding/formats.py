@@ -12,6 +12,7 @@ from typing import BinaryIO
 import numpy as np
 import pillow_heif
 from PIL import Image, ImageFile, JpegImagePlugin, TiffImagePlugin
+from PIL.ExifTags import Base as Tag
 
 from mfcn_jax.decoding import jpeg_ends, tiff
 from mfcn_jax.decoding.raster import (
@@ -112,20 +113,26 @@ def _plain_tiff(file: BinaryIO, name: str) -> TiffImagePlugin.TiffImageFile | No
     if not isinstance(image, TiffImagePlugin.TiffImageFile):
         return None
     tags = image.tag_v2
-    bits, photometric = set(tags.get(258, (1,))), tags.get(262)
-    compressed = tags.get(259, 1) != 1
-    jpeg = tags.get(259) in tiff.JPEG
+    bits, photometric = (
+        set(tags.get(Tag.BitsPerSample, (1,))),
+        tags.get(Tag.PhotometricInterpretation),
+    )
+    compressed = tags.get(Tag.Compression, 1) != 1
+    jpeg = tags.get(Tag.Compression) in tiff.JPEG
     # tifffile leaves these two colour spaces unconverted.
     only_pillow = photometric == tiff.LAB or (photometric == tiff.YCBCR and compressed)
+    interleaved = tags.get(Tag.PlanarConfiguration, 1) == 1 or tags.get(Tag.SamplesPerPixel, 1) == 1
+    unsigned = set(tags.get(Tag.SampleFormat, (1,))) == {1}
+    thumbnail = tags.get(Tag.NewSubfileType, 0) & 1
     plain = (
         image.mode in _PLAIN_TIFF_MODES
         and (bits == {8} or image.mode == "1")
-        and set(tags.get(339, (1,))) == {1}  # Unsigned samples,
-        and (tags.get(284, 1) == 1 or tags.get(277, 1) == 1 or jpeg)  # interleaved,
-        and len(tags.get(338, ())) <= (photometric == tiff.RGB)  # with alpha only beside RGB,
-        and (photometric != tiff.YCBCR or (compressed and tags.get(284, 1) == 1))
+        and unsigned
+        and (interleaved or jpeg)
+        and len(tags.get(Tag.ExtraSamples, ())) <= (photometric == tiff.RGB)
+        and (photometric != tiff.YCBCR or (compressed and interleaved))
         and not (photometric == tiff.LAB and jpeg)
-        and not tags.get(254, 0) & 1  # and not a thumbnail.
+        and not thumbnail
         and (image.height * image.width < _LARGE or only_pillow)
     )
     return image if plain else None
@@ -158,7 +165,7 @@ def decode(content: bytes, name: str, at_least: int | None = None) -> Raster:
     file = io.BytesIO(content)
     if _is_tiff(file):
         with explained(name, "TIFF"):
-            return _decode_tiff(file, name)
+            return _decode_tiff(content, name)
     image = _open(file, name)
     with explained(name, str(image.format)):
         frame, frames = image.tell(), _count_frames(image)
@@ -201,18 +208,41 @@ def _decode_jpeg(content: bytes, image: ImageFile.ImageFile, at_least: int | Non
         return first
 
 
-def _decode_tiff(file: BinaryIO, name: str) -> Raster:
+def _decode_tiff(content: bytes, name: str) -> Raster:
+    file = io.BytesIO(content)
     if (image := _plain_tiff(file, name)) is None:
         return tiff.decode(file, name)
     several = image.is_animated
     try:
-        raster = Raster.from_pillow(image)
+        raster = _stored_rgb(content, image) or Raster.from_pillow(image)
     except Exception:  # Its libtiff lacks some codecs, and a malformed tag stops it from turning.
         return tiff.decode(file, name)
     if not several:
         return raster
     with tiff.main_page(file, name) as (_, frames):
         return dataclasses.replace(raster, frames=frames)
+
+
+def _stored_rgb(content: bytes, image: TiffImagePlugin.TiffImageFile) -> Raster | None:
+    """The file's own bytes as pixels, if they are uncompressed, upright RGB rows in one piece."""
+    tags, (width, height) = image.tag_v2, image.size
+    layout = (
+        tags.get(Tag.Compression, 1),
+        tags.get(Tag.PhotometricInterpretation),
+        tags.get(Tag.FillOrder, 1),
+        tags.get(Tag.SamplesPerPixel),
+        orientation_of(image),
+    )
+    if layout != (1, tiff.RGB, 1, 3, 1) or Tag.StripOffsets not in tags:
+        return None
+    starts, strip = (
+        tags[Tag.StripOffsets],
+        3 * width * min(tags.get(Tag.RowsPerStrip, height), height),
+    )
+    if tuple(starts) != tuple(range(starts[0], starts[0] + 3 * width * height, strip)):
+        return None
+    values = np.frombuffer(content, np.uint8, 3 * width * height, starts[0])
+    return Raster(values.reshape(height, width, 3), format="TIFF")
 
 
 def _needs_libpng(content: bytes, image: Image.Image) -> bool:

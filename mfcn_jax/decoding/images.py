@@ -1,6 +1,7 @@
 """Reading and resizing images. Every image is read as it is displayed: upright, 8-bit RGB."""
 
 import dataclasses
+import math
 import os
 from typing import Protocol
 
@@ -43,11 +44,12 @@ def pixel_count(source: ImageLike) -> int:
     """How many pixels decoding will give, from the header. 0 if that cannot be read."""
     if isinstance(source, Image.Image):
         return source.height * source.width
+    if not isinstance(source, str | os.PathLike | bytes):  # Reading a stream might use it up.
+        return math.prod(getattr(source, "shape", (0,))[:2])
     try:
-        size = displayed_size(source) if is_file_like(source) else getattr(source, "shape", ())  # type: ignore[arg-type]
+        return math.prod(displayed_size(source))
     except InputError:
         return 0
-    return size[0] * size[1] if len(size) > 1 else 0
 
 
 def as_array(source: object, kind: str = "an image") -> np.ndarray:

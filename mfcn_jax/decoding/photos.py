@@ -128,7 +128,7 @@ def read_photo(source: ImageLike | Photo) -> Photo:
 def each_image(images: Iterable[T]) -> Iterable[T]:
     """`images`, unless it is a single image, whose rows or letters would be taken for images."""
     # An array of paths has one axis, and a batch has four, or three if its images are grey.
-    shape = getattr(images, "shape", ())
+    shape: tuple[int, ...] = getattr(images, "shape", ())
     single = len(shape) == 2 or (len(shape) == 3 and min(shape[0], shape[2]) <= 4)
     if single or is_file_like(images) or isinstance(images, Image.Image | Photo):
         raise InputError("a list of images is needed here; put a single image in a list")

@@ -59,6 +59,7 @@ def test_other_tools_paths_may_be_relative_to_the_working_directory(tmp_path, sa
         (b"", "not a manifest"),
         (b"image,maks\na.png,b.png\n", "columns image and mask"),
         (b"mask_path,image_path\na.png,b.png\n", "columns image and mask"),
+        (b"gt/a.png,in/a.png\n", "mask before its image"),
         (b"a.png\nb.png\n", "no masks"),
         ("image,mask\na.png,\n".encode("utf-16"), "not UTF-8"),
         (b"image,mask\n,b.png\n", "line 2: no image"),
@@ -186,3 +187,17 @@ def test_any_file_name_reads_back(tmp_path, save, name):
     samples = [Sample(str(save(tmp_path / os.fsdecode(name), IMAGE)), True)]
     write_manifest(tmp_path / "m.csv", samples)
     assert open_dataset(tmp_path / "m.csv", masks=False).samples == samples
+
+
+def test_an_accent_finds_its_file_and_its_group_in_either_encoding(tmp_path, save):
+    image = save(tmp_path / "\xe9.png", IMAGE)
+    text = "image,mask,group\ne\u0301.png,,\xe9\nb.png,,e\u0301\n"
+    (tmp_path / "m.csv").write_text(text, "utf-8")
+    first, second = open_dataset(tmp_path / "m.csv")
+    assert first.image == str(image) and first.group == second.group
+
+
+def test_a_forgery_without_a_mask_in_a_list_of_fakes_is_not_authentic(tmp_path):
+    (tmp_path / "VIPP_fake.txt").write_text("a.jpg,a.png\nb.jpg,None\n")
+    dataset = open_dataset(tmp_path / "VIPP_fake.txt")
+    assert (dataset.tampered, dataset.authentic, len(dataset.excluded)) == (1, 0, 1)
