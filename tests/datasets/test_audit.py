@@ -2,6 +2,7 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 
 from mfcn_jax import open_dataset
 
@@ -45,6 +46,7 @@ def test_a_mask_is_derived_from_the_host(mfcn, tmp_path, save):
     assert derived.group == "arc0001" and iou(derived.read()[1], mask) > 0.9
 
 
+@pytest.mark.slow
 def test_derived_masks_agree_with_the_published_ones(mfcn, real_data, tmp_path):
     mfcn("data", "masks", real_data / "CASIA1", "--out", tmp_path)
     published = {

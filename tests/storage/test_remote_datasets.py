@@ -27,3 +27,12 @@ def test_a_folder_and_its_manifests_read_as_local_ones(bucket, tmp_path):
     before = dataset[0].stamp()
     paths.write_bytes(dataset[0].mask, encode_png(~MASK))
     assert dataset[0].stamp() != before
+
+
+def test_a_tfds_dataset_is_read_from_a_bucket(bucket, tmp_path, monkeypatch):
+    from tests.datasets.test_tfds import EXPECTED, contents, prepare
+
+    for file in prepare(tmp_path).iterdir():
+        paths.write_bytes(f"{bucket}/my_splices/1.2.0/{file.name}", file.read_bytes())
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "cache"))
+    assert contents(open_dataset(f"{bucket}/my_splices#train")) == EXPECTED
