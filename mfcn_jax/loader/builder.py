@@ -4,16 +4,28 @@ import contextlib
 import errno
 import io
 import logging
+import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordWriter
 
 Generator = Callable[[dict[str, Any]], Iterator[dict[str, bytes]]]
 """Gives the records, and then fills the dictionary with the dataset's metadata."""
+
+
+class _Uncompressed(tfds.core.writer.ExampleWriter):
+    """TFDS would compress each record. Inflating a TIFF then takes longer than decoding it."""
+
+    def write(self, path: os.PathLike[str], examples: Iterable[tuple[int, bytes]]) -> None:
+        writer = ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed")
+        for _, example in examples:
+            writer.write(example)
+        writer.close()
 
 
 class MfcnSamples(tfds.core.dataset_builder.ShardBasedBuilder):
@@ -33,6 +45,9 @@ class MfcnSamples(tfds.core.dataset_builder.ShardBasedBuilder):
             metadata=tfds.core.MetadataDict(),
             disable_shuffling=True,
         )
+
+    def _example_writer(self) -> _Uncompressed:
+        return _Uncompressed(self.info.file_format)
 
     def _shard_iterators_per_split(self, dl_manager: object) -> dict[str, list[Callable]]:
         return {"samples": [self._examples]}

@@ -18,6 +18,8 @@ from mfcn_jax.loader.stream import Stream
 
 # A worker computes on one core, and must leave the accelerators alone.
 _ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# glibc would return each decoded image's memory to the system, and fault it in again for the next.
+_ENVIRONMENT |= {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 # Schedulers signal every process of a job, and batches must keep coming until the checkpoint.
 _START = """
 import signal, sys
