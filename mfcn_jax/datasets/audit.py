@@ -1,4 +1,4 @@
-"""What is wrong with a dataset, before anybody trains or reports on it."""
+"""Checking a dataset for unusable files, duplicates, and headers that reveal the label."""
 
 import collections
 import itertools

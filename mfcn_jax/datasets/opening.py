@@ -23,6 +23,7 @@ from mfcn_jax.errors import InputError, unknown
 from mfcn_jax.parallel import attempt_each
 from mfcn_jax.storage import paths
 from mfcn_jax.storage.folder import holds_predictions
+from mfcn_jax.storage.output import MARKER
 from mfcn_jax.terminal import notice
 
 MANIFEST = "manifest.csv"
@@ -169,7 +170,14 @@ def _without_predictions(samples: list[Sample], excluded: list[Excluded]) -> lis
 
 def _passed_over(dataset: Dataset) -> tuple[list[Excluded], list[str]]:
     """The images in a dataset's folder that its layout has no place for, and a note of the rest."""
-    root, files = dataset.path, list_files(dataset.path)
+    root, notes = dataset.path, []
+    files = list_files(root, deep=False)
+    for name in paths.listing(root)[0]:
+        try:
+            if not name.startswith(".") and not paths.exists(paths.join(root, name, MARKER)):
+                files += list_files(paths.join(root, name))
+        except InputError as error:  # Such as lost+found, which the layout did not need.
+            notes.append(str(error))
     known = {path for sample in dataset.samples for path in (sample.image, sample.mask)}
     known |= {entry.path for entry in dataset.excluded}
     excluded, folders = _predicted_folders(root), collections.defaultdict(list)
@@ -183,7 +191,7 @@ def _passed_over(dataset: Dataset) -> tuple[list[Excluded], list[str]]:
             excluded.append(Excluded(path, f"the {dataset.layout} layout has no place for {what}"))
     # Beside the folders of images lie a dataset's notes and tables, and anyone's results.
     used = {os.path.dirname(path) for path in known if path}
-    return excluded, _other_files(root, [file for file in files if os.path.dirname(file) in used])
+    return excluded, notes + _other_files(root, [f for f in files if os.path.dirname(f) in used])
 
 
 def _other_files(root: str, files: list[str]) -> list[str]:

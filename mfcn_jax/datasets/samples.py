@@ -1,4 +1,4 @@
-"""What a dataset is made of, once its layout is read."""
+"""`Dataset`, its samples, and the files that were left out of it."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -135,7 +135,7 @@ def first_few(names: Sequence[str]) -> str:
 
 
 def refuse_exclusions(excluded: list[Excluded]) -> None:
-    """What `--strict` does."""
+    """Raise `InputError` if anything was left out, as `--strict` asks."""
     if excluded:
         path, reason, _ = excluded[0]
         raise InputError(f"strict mode allows no exclusion ({len(excluded)}): {path}: {reason}")

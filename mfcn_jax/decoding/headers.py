@@ -1,4 +1,8 @@
-"""Whether the way that files were saved gives their label away."""
+"""Predicting a file's label from its header alone.
+
+In many datasets the tampered images were saved by another program than the authentic ones. A
+classifier can then score well without seeing any tampering, and this measures how well.
+"""
 
 import os
 
@@ -10,7 +14,7 @@ from mfcn_jax.errors import Unreadable
 
 
 def header_features(path: str) -> dict[str, float | str]:
-    """What a file says of itself, without a pixel being decoded."""
+    """The format, size and compression settings of a file. No pixel is decoded."""
     try:
         return _features(path)
     except Unreadable:  # Pillow cannot open every TIFF that can be decoded.

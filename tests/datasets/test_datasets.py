@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from mfcn_jax import InputError, open_dataset
 from mfcn_jax.datasets.casia import _describe
 from mfcn_jax.datasets.samples import Sample
+from mfcn_jax.storage import paths
 from mfcn_jax.storage.folder import claim
 from mfcn_jax.storage.output import encode_png, unique_stems
 
@@ -76,8 +77,8 @@ def test_folders_without_masks_serve_only_where_masks_are_not_needed(tmp_path, s
 
 
 @given(st.lists(st.from_regex(r"(/[aA_]{1,2}){1,3}\.(png|jpg)", fullmatch=True), unique=True))
-def test_different_inputs_never_share_an_output(paths):
-    assert len({name.casefold() for name in unique_stems(paths)}) == len(paths)
+def test_different_inputs_never_share_an_output(files):
+    assert len({name.casefold() for name in unique_stems(files)}) == len(files)
 
 
 @given(st.from_regex(r"(Sp|Tp)_[DS]_[A-Z]{3}_[A-Z]_([A-Z]_)?[a-z0-9_.]{0,20}", fullmatch=True))
@@ -161,3 +162,18 @@ def test_a_stamp_changes_with_either_file(tmp_path, save):
         path.write_bytes(path.read_bytes() + b"0")
         stamps.append(sample.stamp())
     assert stamps[0] == stamps[1] and len(set(stamps)) == 3
+
+
+def test_an_unneeded_folder_that_cannot_be_listed_is_only_named(tmp_path, save, monkeypatch):
+    save(tmp_path / "authentic/a.png", IMAGE)
+    (tmp_path / "lost+found").mkdir()
+    listing = paths.listing
+
+    def guarded(folder):
+        if folder.endswith("lost+found"):
+            raise PermissionError(13, "Permission denied", folder)
+        return listing(folder)
+
+    monkeypatch.setattr(paths, "listing", guarded)
+    dataset = open_dataset(tmp_path)
+    assert len(dataset) == 1 and "lost+found cannot be listed" in dataset.notes[0]
