@@ -1,6 +1,7 @@
 """The checks that every command's options get, before any work."""
 
 import collections
+import os
 from typing import Any
 
 from typer.core import TyperCommand
@@ -21,17 +22,19 @@ class Command(TyperCommand):
             if count > 1 and not option.multiple:
                 raise InputError(f"{name} is given {count} times, but takes one value")
             value = typed.get(option.name)
-            values = value if isinstance(value, list | tuple) else [value]
+            values: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
             if "" in values:  # Most often a shell variable that is not set.
                 raise InputError(f"{name} is given an empty value")
             if name == "--set":
                 _name_overridden(values)
             for url in (text for text in values if isinstance(text, str) and paths.is_url(text)):
+                if isinstance(ctx.params.get(option.name), os.PathLike):
+                    raise InputError(f"{name} takes a local path, and not the URL {url}")
                 paths.checked(url)
         return rest
 
 
-def _name_overridden(settings: list[str] | tuple[str, ...]) -> None:
+def _name_overridden(settings: list[str]) -> None:
     latest: dict[str, str] = {}
     for setting in settings:
         key = setting.partition("=")[0].strip()

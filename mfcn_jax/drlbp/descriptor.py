@@ -72,7 +72,7 @@ class DWTDRLBP(TransformerMixin, BaseEstimator):
         images = list(each_image(X))
         features = np.empty((len(images), self.n_features), np.float32)
         threads = self.n_jobs if self.n_jobs and self.n_jobs > 0 else None
-        described = attempt_each(self.describe, images, threads, pixels=pixel_count)
+        described = attempt_each(self.describe, images, threads, pixels=_pixels_to_decode)
         results = track(described, "Describing", len(images))
         for index, (_, result) in enumerate(results):
             if isinstance(result, InputError):
@@ -125,6 +125,10 @@ class DWTDRLBP(TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         return tags
+
+
+def _pixels_to_decode(image: ImageLike | Photo) -> int:
+    return image.pixels[..., 0].size if isinstance(image, Photo) else pixel_count(image)
 
 
 def _is_grey(pixels: UInt8[np.ndarray, "h w 3"]) -> bool:

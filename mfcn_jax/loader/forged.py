@@ -44,7 +44,7 @@ def write_forged(
     out = paths.checked(out)
     usable, digest, excluded = _choose_photos(photos, 2 * count, seed)
     identity: dict[str, object] = {"photos": digest, "count": count, "size": size, "seed": seed}
-    for group, settings in {"perturb": perturbing, "forge": forging}.items():
+    for group, settings in ("perturb", perturbing), ("forge", forging):
         identity |= {f"{group}.{key}": value for key, value in dataclasses.asdict(settings).items()}
     forge = _forger(usable, size, seed, perturbing, forging)
     inputs = [photo.image for photo in usable]

@@ -1,4 +1,4 @@
-"""Writing results: whole files or none, and never over an input."""
+"""The contents and names of the files that we write. `folder.claim` decides where they may go."""
 
 import collections
 import contextlib
@@ -9,7 +9,6 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -18,29 +17,16 @@ from mfcn_jax.errors import InputError
 from mfcn_jax.storage import paths
 from mfcn_jax.storage.paths import PathLike, stem
 
-MARKER = ".mfcn-output"  # A folder that holds this file is ours, and is never taken as input.
+MARKER = ".mfcn-output"  # A search for photos passes over a folder that holds this file.
 RESULTS = "results.json"
-FORMULA = re.compile(r"'*[=+\-@\t\r]")  # With any apostrophes, so that one can be taken off again.
-
-
-def output_folder(path: Path, inputs: Iterable[str] = ()) -> Path:
-    """Make a folder for images that we write, unless that could overwrite somebody's files."""
-    inside = os.path.join(os.path.realpath(path), "")
-    if clash := next((name for name in inputs if os.path.realpath(name).startswith(inside)), None):
-        raise InputError(f"{clash} is an input and lies in {path}; choose another output folder")
-    if path.is_dir() and not (path / MARKER).exists() and any(path.iterdir()):
-        raise InputError(
-            f"{path} holds files that mfcn did not write; choose another output folder"
-        )
-    path.mkdir(parents=True, exist_ok=True)
-    (path / MARKER).touch()
-    return path
+# Text that a spreadsheet would run. Apostrophes before it count, so that reading can remove one.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def sha256(path: PathLike) -> str:
     """The digest by which a result names a file."""
     with paths.open_binary(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 @contextlib.contextmanager

@@ -91,7 +91,7 @@ def is_absolute(path: PathLike) -> bool:
 def join(folder: PathLike, *names: PathLike) -> str:
     """As `os.path.join`: a name that is absolute, or a URL, replaces what came before it."""
     path = os.fspath(folder)
-    for part in map(os.fspath, names):
+    for part in (os.fspath(each) for each in names):
         path = part if _URL.match(part) else os.path.join(path, part)
     return path
 
@@ -154,7 +154,7 @@ def _remote(url: PathLike) -> Iterator[tuple["AbstractFileSystem", str]]:
         store.invalidate_cache()  # Cached listings would hide what other writers have done.
         yield store, url
     except Exception as error:  # Each client has its own classes for HTTP and for credentials.
-        codes = {FileNotFoundError: errno.ENOENT, FileExistsError: errno.EEXIST}
+        codes: dict[type, int] = {FileNotFoundError: errno.ENOENT, FileExistsError: errno.EEXIST}
         if code := codes.get(type(error)):
             raise OSError(code, os.strerror(code), url) from error
         raise OSError(errno.EIO, str(error) or type(error).__name__, url) from error

@@ -43,7 +43,8 @@ def test_no_option_is_dropped_and_no_url_is_taken_for_a_local_path(
             assert "is given 2 times" in printed.err, parameter.name
         if parameter.metavar in ("DIR", "FILE", "PATH", "PATH...", "RUN", "M"):
             printed = mfcn(*others, *given(parameter, "ftp://bucket/a"), status=2)
-            assert "the URLs that work are gs:// and s3://" in printed.err, parameter.name
+            reason = "a local path" if parameter.name == "profile" else "the URLs that work are"
+            assert reason in printed.err, parameter.name
             assert "empty value" in mfcn(*others, *given(parameter, ""), status=2).err
     assert not any(tmp_path.iterdir())
 

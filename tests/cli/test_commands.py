@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -48,6 +49,10 @@ assert "jax" not in sys.modules
         ("train tiny --data DATA --out o --processes 2", "go together"),
         ("data audit empty", "no known layout"),
         ("data forge empty --out o", "holds no image"),
+        ("data forge DATA --out o --set forge.objects=1", "without --objects"),
+        ("data forge DATA --out o --objects empty --set forge.objects=0", "no effect"),
+        ("data audit DATA DATA", "given twice"),
+        ("drlbp fit --data DATA --data DATA --out o", "given twice"),
         ("data masks DATA --out o", "shares a group"),
         ("drlbp crossval --data DATA --folds 20", "lower --folds"),
         ("drlbp fit --data DATA --out file", "is not from `mfcn drlbp fit`"),
@@ -67,12 +72,21 @@ def test_bad_input_gets_one_line(
     assert message in printed.err and printed.err.count("\n") == 1 and not printed.out
 
 
-def test_a_forged_set_is_a_dataset(mfcn, tmp_path, save, photos):
+def test_a_forged_set_is_a_dataset_that_only_the_same_job_completes(mfcn, tmp_path, save, photos):
     for index, photo in enumerate([*photos, photos[0][:20, :30]]):
         save(tmp_path / f"photos/{index}.jpg", photo)
-    mfcn(
-        "data", "forge", tmp_path / "photos", "--out", tmp_path / "set", "--count", 24, "--size", 64
-    )
+    forge = "data", "forge", tmp_path / "photos", "--out", tmp_path / "set", "--size", 64
+    mfcn(*forge, "--count", 24)
+    before = {file: file.read_bytes() for file in tmp_path.glob("set/[im]*/*.png")}
+    lost, kept = min(tmp_path.glob("set/masks/*.png")), tmp_path / "set/images/000023.png"
+    written = kept.stat().st_mtime_ns
+    lost.unlink()
+    mfcn(*forge, "--count", 24)
+    assert "count was 24 and is now 25" in mfcn(*forge, "--count", 25, status=2).err
+    save(tmp_path / "photos/0.jpg", photos[0][::-1])
+    assert "photos differs" in mfcn(*forge, "--count", 24, status=2).err
+    assert {file: file.read_bytes() for file in before} == before
+    assert kept.stat().st_mtime_ns == written
     dataset = open_dataset(tmp_path / "set")
     assert {sample.traits.get("kind") for sample in dataset} == {None, "splice", "copy-move"}
     assert len(dataset) == 24 and all(
@@ -80,18 +94,22 @@ def test_a_forged_set_is_a_dataset(mfcn, tmp_path, save, photos):
     )
 
 
-def test_ctrl_c_says_so_and_leaves_only_whole_files(start_mfcn, tmp_path, splices, model_file):
+def test_ctrl_c_says_so_and_keeps_whole_files_and_their_results(
+    start_mfcn, tmp_path, splices, model_file
+):
     (tmp_path / "photos").mkdir()
-    for index in range(3000):
+    for index in range(1000):
         (tmp_path / f"photos/{index}.png").write_bytes((splices / "images/s1.png").read_bytes())
     out = tmp_path / "out"
     # A shell has its background jobs ignore Ctrl-C, and their children inherit that.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = start_mfcn("locate", tmp_path / "photos", "--model", model_file, "--out", out)
     signal.signal(signal.SIGINT, previous)
-    while process.poll() is None and not any(out.glob("maps/*.png")):
+    while process.poll() is None and len(list(out.glob("maps/*.png"))) < 10:
         time.sleep(0.01)
     process.send_signal(signal.SIGINT)
     assert process.communicate()[1].strip() == "mfcn: interrupted" and process.returncode == 130
-    for file in out.rglob("*"):
-        assert file.is_dir() or file.name == ".mfcn-output" or read_image(file).shape == (72, 80, 3)
+    assert all(read_image(file).shape == (72, 80, 3) for file in out.rglob("*.png"))
+    results = json.loads((out / "results.json").read_text())
+    assert results["images"] and all((out / image["map"]).exists() for image in results["images"])
+    assert not (out / ".mfcn/lock").exists() and not any(out.rglob("*.partial"))
