@@ -134,7 +134,7 @@ class Folder:
                 )
             # `rm folder/*` leaves hidden files behind, which are still this command's.
             hidden = {name: digests for name, digests in earlier.files.items() if name[0] == "."}
-            self._job = Job(identity, hidden)
+            self._job = Job(identity, hidden, owned=[n for n in earlier.owned if n[0] == "."])
             return
         # Of a job without a record, only a part of the identity is known.
         keys = identity.keys() | job.identity if recorded else identity.keys() & job.identity

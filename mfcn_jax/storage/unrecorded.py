@@ -68,7 +68,9 @@ def _locate(folder: str) -> Job | None:
         written = [str(image.get(key)) for image in results["images"] for key in ("map", "mask")]
         names = [name for name in written if paths.parent(name) in PREDICTIONS]
         identity = {k: results[k] for k in _LOCALISER if k in results}
-        return _job([RESULTS, "results.csv", "report.html", *names], PREDICTIONS, identity)
+        job = _job([RESULTS, "results.csv", "report.html", *names], PREDICTIONS, identity)
+        job.owned.append(".previews")  # The report's thumbnails, which the results do not list.
+        return job
     # An interrupted job left pairs of files and no results. Beside a manifest, masks are truth.
     if all(_is_marked(folder, subfolder) for subfolder in PREDICTIONS) and not paths.exists(
         paths.join(folder, "manifest.csv")

@@ -85,11 +85,12 @@ def test_stored_chroma_is_turned_upright_and_cut_to_the_photo(tmp_path, save, ph
 
 def test_copies_of_a_picture_do_not_lift_the_accuracy(tmp_path, save, rng):
     for index in range(24):
-        noise = rng.integers(256, size=(24, 24, 3), dtype=np.uint8)
+        noise = rng.integers(256, size=(64, 64, 3), dtype=np.uint8)
         label = "tampered" if index % 2 else "authentic"
-        for name in f"{index}.png", f"{index} - Copy.png", f"other{index}.bmp":
+        for name in f"{index}.png", f"other{index}.bmp":
             save(tmp_path / "a" / label / name, noise)
-        fresh = noise if index < 8 else rng.integers(256, size=(24, 24, 3), dtype=np.uint8)
+        save(tmp_path / "a" / label / f"bars{index}.png", np.pad(noise, [(12, 12), (0, 0), (0, 0)]))
+        fresh = noise if index < 8 else rng.integers(256, size=(64, 64, 3), dtype=np.uint8)
         save(tmp_path / "b" / label / f"b{index}.png", fresh)
     data = [str(tmp_path / "a"), str(tmp_path / "b")]
     result = crossval(data, DWTDRLBP(), SpliceClassifier(), folds=4)

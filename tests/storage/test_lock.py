@@ -67,6 +67,16 @@ def test_of_many_that_find_a_killed_holder_one_at_a_time_goes_on(tmp_path, monke
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere only silence shows a dead holder")
+def test_a_later_process_with_the_holders_id_is_not_the_holder(tmp_path, capsys):
+    with hold(tmp_path / "lock", "the run"):
+        holder = json.loads((tmp_path / "lock").read_text())
+    (tmp_path / "lock").write_text(json.dumps(holder | {"started": "1"}))
+    with hold(tmp_path / "lock", "the run"):
+        assert json.loads((tmp_path / "lock").read_text())["token"] != holder["token"]
+    assert capsys.readouterr().err == ""
+
+
 def test_a_holder_that_was_replaced_stops_and_leaves_the_lock_alone(path, monkeypatch):
     monkeypatch.setattr(lock, "HEARTBEAT", 0.02)
     with pytest.raises(InputError, match="taken over"), hold(path, "the run") as held:
