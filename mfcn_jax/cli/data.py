@@ -99,8 +99,6 @@ def forge(
             raise InputError(f"{setting} has no effect here: only forge.* and perturb.* keys do")
     recipe = Recipe.load("compact", settings or ())
     changed = {setting.partition("=")[0].strip() for setting in settings or ()}
-    if objects is None and "forge.objects" in changed and recipe.forge.objects:
-        raise InputError("forge.objects has no effect without --objects")
     if objects is not None and not recipe.forge.objects:
         raise InputError("--objects has no effect with forge.objects=0")
     tune_process()

@@ -49,7 +49,6 @@ assert "jax" not in sys.modules
         ("train tiny --data DATA --out o --processes 2", "go together"),
         ("data audit empty", "no known layout"),
         ("data forge empty --out o", "holds no image"),
-        ("data forge DATA --out o --set forge.objects=1", "without --objects"),
         ("data forge DATA --out o --objects empty --set forge.objects=0", "no effect"),
         ("data audit DATA DATA", "given twice"),
         ("drlbp fit --data DATA --data DATA --out o", "given twice"),
