@@ -98,7 +98,6 @@ def forge(
         if not setting.strip().startswith(("forge.", "perturb.")):
             raise InputError(f"{setting} has no effect here: only forge.* and perturb.* keys do")
     recipe = Recipe.load("compact", settings or ())
-    changed = {setting.partition("=")[0].strip() for setting in settings or ()}
     if objects is not None and not recipe.forge.objects:
         raise InputError("--objects has no effect with forge.objects=0")
     tune_process()
