@@ -84,11 +84,10 @@ def set_up(side: str, case: Case, data: str, gpu: bool) -> tuple[np.ndarray | No
 
 
 def _jax_job(side, case, recipe, network, inputs) -> Job:
-    from mfcn_jax.training.feeding import feed
-
     from mfcn_jax.bench import jobs
     from mfcn_jax.inference.engine import Engine
     from mfcn_jax.runtime.devices import jit
+    from mfcn_jax.training.feeding import feed
     from mfcn_jax.training.step import Trainer
 
     if side == STOCK:
