@@ -27,14 +27,14 @@ def prepare(
 ) -> None:
     """Write a dataset's TFDS records and decode its images now, and not on its first use."""
     from mfcn_jax.datasets.opening import open_dataset
-    from mfcn_jax.loader import records, stream
-    from mfcn_jax.training.recipe import Recipe
+    from mfcn_jax.loader import decoded, records
+    from mfcn_jax.training.recipe import sides_of
 
-    chosen = Recipe.load(recipe)
+    sides = sides_of(recipe)
     prepared = records.prepare(open_dataset(path), required=True)
     dataset, budget = prepared.dataset, None if store_gb is None else store_gb * 1e9
-    source = stream.Source(prepared, dataset.samples, 1)
-    stored = stream.examples([source], chosen.crop, chosen.sides, 0, store_bytes=budget).stored
+    store = decoded.Decoded(prepared, sides, False, budget).store
+    stored = sum(position in store for position in prepared.positions.values()) / len(dataset)
     result = {
         "tampered": dataset.tampered,
         "authentic": dataset.authentic,

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 from typer import Exit
 
-from mfcn_jax.storage.record import Json
 from mfcn_jax.terminal import notice, printable
 
 if TYPE_CHECKING:
     from mfcn_jax.datasets.samples import Excluded
+    from mfcn_jax.storage.record import Json
 
 _MOST_NAMED = 10  # On the terminal, of each kind.
 
 
-def show(result: Json, as_json: bool, lines: Iterable[str]) -> None:
+def show(result: "Json", as_json: bool, lines: Iterable[str]) -> None:
     """Print `result` as JSON, or else `lines`."""
     if as_json:
         print(json.dumps(result, indent=2, allow_nan=False), flush=True)
@@ -34,7 +34,7 @@ def finish(excluded: Iterable["Excluded | Json"]) -> None:
         raise Exit(1)
 
 
-def show_photos(results: Json, score: str, as_json: bool, closing: Iterable[str] = ()) -> None:
+def show_photos(results: "Json", score: str, as_json: bool, closing: Iterable[str] = ()) -> None:
     """Print each photo's `score` and verdict. Exit with 1 if any photo failed."""
     here = os.path.join(os.getcwd(), "")
     lines = [
@@ -50,7 +50,7 @@ def show_photos(results: Json, score: str, as_json: bool, closing: Iterable[str]
         raise Exit(1)
 
 
-def name_unchecked(results: Json, listed_in: str) -> None:
+def name_unchecked(results: "Json", listed_in: str) -> None:
     """Name on stderr the frames, photos and other files that were given but not checked."""
     several = (image for image in results["images"] if image.get("frames", 1) > 1)
     for lines in (

@@ -54,6 +54,8 @@ def _widths(pixels: UInt8[np.ndarray, "h w 3"]) -> list[int]:
     across = pixels.swapaxes(0, 1)
     views = pixels, pixels[::-1], across, across[::-1]  # Each with its outermost line first.
     sides = [_plain_strip(lines) for lines in views]
+    if all(side.colour is None for side in sides):
+        return [0] * 4
     depths = [side.depth for side in sides]
     for index, lines in enumerate(views):
         start, end = depths[2:] if index < 2 else depths[:2]
@@ -110,14 +112,23 @@ def _distance(
     lines: UInt8[np.ndarray, "n w 3"], colour: Int[np.ndarray, "3"]
 ) -> Int[np.ndarray, "n samples"]:
     """How far a sample of each line's pixels is from `colour`, in the channel where it is most."""
-    step = max(1, lines.shape[1] // _SAMPLES) | 1  # Odd, so that it does not follow JPEG's blocks.
-    red, green, blue = np.moveaxis(abs(lines[:, ::step] - colour), 2, 0)
-    return np.maximum(np.maximum(red, green), blue)
+    gaps = abs(_sampled(lines) - colour)
+    return np.maximum(np.maximum(gaps[..., 0], gaps[..., 1]), gaps[..., 2])
+
+
+def _sampled(lines: UInt8[np.ndarray, "n w 3"]) -> UInt8[np.ndarray, "n samples 3"]:
+    # The step is odd, so that it does not follow JPEG's blocks.
+    return lines[:, :: max(1, lines.shape[1] // _SAMPLES) | 1]
 
 
 def _plain_strip(lines: UInt8[np.ndarray, "n w 3"]) -> _Side:
     """The colour of the outermost line and how many lines have it."""
-    colour = np.sort(lines[0], 0)[lines.shape[1] // 2].astype(np.int16)
+    # Most sides are ruled out at once: no four fifths of their greens lie near any one value.
+    greens = np.sort(_sampled(lines)[0, :, 1], kind="stable")
+    spare = len(greens) // 5 + 1
+    if (greens[-spare:] - greens[:spare]).min() > 12 * _PLAIN:
+        return _Side(None, 0)
+    colour = np.sort(lines[0], 0, "stable")[lines.shape[1] // 2].astype(np.int16)
     if np.mean(_distance(lines[:1], colour) <= 6 * _PLAIN) < 0.8:
         return _Side(None, 0)
     for start in range(0, len(lines), 64):

@@ -10,10 +10,9 @@ import numpy as np
 from jaxtyping import UInt8
 
 from mfcn_jax.decoding.images import pyramid
-from mfcn_jax.loader.photos import ForgingPhoto, decode_for_forging, reduced_size
+from mfcn_jax.loader.entries import at_scales, decode_for_forging, reduced_size
 from mfcn_jax.loader.records import Records
 from mfcn_jax.loader.store import Entry, Store, open_store
-from mfcn_jax.loader.windows import at_scales
 
 _pyramid = functools.lru_cache(4096)(pyramid)
 
@@ -54,10 +53,11 @@ class Decoded:
             return decode_for_forging(record["image"], record["mask"])
         return at_scales(record, self._scales(position))
 
-    def photo(self, position: int) -> ForgingPhoto:
+    def photo(self, position: int) -> Entry:
+        """The arguments of `ForgingPhoto`."""
         if position in self.store:
-            return ForgingPhoto(*(self.store.array(position, number) for number in range(3)))
-        return ForgingPhoto(*self._entry(position))
+            return [self.store.array(position, number) for number in range(3)]
+        return self._entry(position)
 
     def labelled(self, position: int, rng: np.random.Generator) -> list[UInt8[np.ndarray, "..."]]:
         """The image and its label, at a random one of the scales that inference uses."""

@@ -17,7 +17,8 @@ from mfcn_jax.datasets.manifests import encode_manifest
 from mfcn_jax.datasets.opening import MANIFEST
 from mfcn_jax.datasets.samples import Dataset, Excluded, Sample
 from mfcn_jax.errors import InputError
-from mfcn_jax.loader.photos import ForgingPhoto, choose_donor, decode_for_forging, forging_example
+from mfcn_jax.loader.entries import decode_for_forging
+from mfcn_jax.loader.photos import ForgingPhoto, choose_donor, forging_example
 from mfcn_jax.parallel import attempt_each
 from mfcn_jax.runtime.devices import jit
 from mfcn_jax.storage import paths

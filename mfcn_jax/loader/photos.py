@@ -7,32 +7,8 @@ from jaxtyping import Int, UInt8
 from PIL import Image
 
 from mfcn_jax.augmentation.batch import Batch
-from mfcn_jax.decoding.images import read_image, resize
-from mfcn_jax.decoding.masks import read_objects
 
 _FILTERS = (Image.Resampling.LANCZOS, Image.Resampling.BICUBIC, Image.Resampling.HAMMING)
-_LARGEST = 1024  # The shorter side, to which a larger photo is reduced.
-
-
-def reduced_size(height: int, width: int) -> tuple[int, int]:
-    factor = min(1, _LARGEST / min(height, width))
-    return round(height * factor), round(width * factor)
-
-
-def decode_for_forging(file: bytes, objects: bytes | None) -> list[UInt8[np.ndarray, "..."]]:
-    """The arguments of `ForgingPhoto`, from a photo's file and that of its label map."""
-    pixels = read_image(file, at_least=_LARGEST)
-    height, width = reduced_size(*pixels.shape[:2])
-    labels, weights = np.zeros((0, 0), np.uint8), np.zeros(255)
-    if objects:
-        image = Image.fromarray(read_objects(objects))
-        image = image.resize((width, height), Image.Resampling.NEAREST)
-        labels = np.asarray(image)
-        frame = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
-        framed = np.bincount(frame, minlength=256) / len(frame)
-        # Large objects are likelier, but not a backdrop that runs along the frame.
-        weights = (np.sqrt(image.histogram()) / (1 + 300 * framed**2))[1:]
-    return [resize(pixels, height, width), labels, weights.view(np.uint8)]
 
 
 class ForgingPhoto:

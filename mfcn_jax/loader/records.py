@@ -9,8 +9,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
-import grain
 import numpy as np
+from array_record.python.array_record_data_source import ArrayRecordDataSource
 from jaxtyping import Bool, Int
 
 from mfcn_jax.datasets.identity import pixel_digest
@@ -70,11 +70,11 @@ def _read_all(samples: Sequence[Sample], facts: dict[str, Any]) -> Iterator[Reco
 
 
 class _Shard:
-    """The records that TFDS wrote, read through Grain."""
+    """The records that TFDS wrote. Grain's data source is this one, but Grain imports JAX."""
 
     def __init__(self, folder: Path) -> None:
         (file,) = (path for path in folder.iterdir() if ".array_record" in path.name)
-        self._source = grain.sources.ArrayRecordDataSource([str(file)])
+        self._source = ArrayRecordDataSource([str(file)])
 
     def __getitem__(self, position: int) -> Record:
         from tensorflow_datasets.proto import tf_example_pb2  # Slow, and often not needed.

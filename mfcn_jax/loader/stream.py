@@ -12,7 +12,7 @@ from jaxtyping import Int
 from mfcn_jax.augmentation.batch import Batch
 from mfcn_jax.datasets.samples import Sample
 from mfcn_jax.loader.decoded import Decoded
-from mfcn_jax.loader.photos import choose_donor, forging_example
+from mfcn_jax.loader.photos import ForgingPhoto, choose_donor, forging_example
 from mfcn_jax.loader.records import Records
 from mfcn_jax.loader.windows import cut_window
 
@@ -96,7 +96,7 @@ class Stream:
         batch.forged[row] = decoded.forged
         if decoded.forged and batch.donor is not None:
             pair = index, choose_donor(index, len(positions), rng)
-            host, donor = (decoded.photo(positions.item(i)) for i in pair)
+            host, donor = (ForgingPhoto(*decoded.photo(positions.item(i))) for i in pair)
             example = forging_example(host, donor, self.size, self.objects, rng)
             batch.image[row], batch.label[row], batch.donor[row], _ = example
             return

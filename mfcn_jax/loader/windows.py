@@ -1,30 +1,10 @@
-"""Labelled images: what the store keeps of one, and the random square that is cut from it."""
+"""Cutting equal squares from labelled images of any size, so that batches keep one shape."""
 
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import UInt8
 
 from mfcn_jax.augmentation.labels import PADDING
-from mfcn_jax.decoding.images import mirror_pad, read_image, resize
-from mfcn_jax.loader.records import Record, unpack_mask
-
-NO_MASK = np.zeros((0, 0), np.uint8)
-
-
-def at_scales(record: Record, scales: list[tuple[int, int]]) -> list[UInt8[np.ndarray, "..."]]:
-    """The image and its label at each (height, width) in turn. An untouched one has `NO_MASK`."""
-    image = read_image(record["image"])
-    mask = unpack_mask(record["mask"], *image.shape[:2]) if record["mask"] else None
-    return [part for scale in scales for part in (resize(image, *scale), _label(mask, scale))]
-
-
-def _label(
-    mask: Bool[np.ndarray, "h w"] | None, scale: tuple[int, int]
-) -> UInt8[np.ndarray, "y x"]:
-    if mask is None:
-        return NO_MASK
-    if mask.shape != scale:
-        mask = resize(mask.astype(np.float32), *scale) > 0.5
-    return mask.view(np.uint8)
+from mfcn_jax.decoding.images import mirror_pad
 
 
 def cut_window(

@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 from mfcn_jax.augmentation.settings import Forge, Perturb
 from mfcn_jax.errors import InputError, unknown
 from mfcn_jax.limits import Chance, Count, Whole, between
-from mfcn_jax.models.encoders import BUILT_IN
 from mfcn_jax.storage import paths
 from mfcn_jax.training import recipe_file
 
@@ -91,6 +90,10 @@ class Recipe:
                 and checked[0] > checked[1]
             ):
                 raise InputError(f"{key} is a range, lowest first, not {list(checked)}")
+        from mfcn_jax.models.encoders import (
+            BUILT_IN,
+        )  # It imports JAX, which `sides_of` does without.
+
         if self.encoder not in BUILT_IN and ":" not in self.encoder:
             raise unknown("encoder", self.encoder, BUILT_IN)
         if self.batch_size % self.accumulate:
@@ -139,10 +142,16 @@ class Recipe:
             ("encoder_rate", "freeze", "encoder" in self.freeze),
             ("edge_width", "edge", not self.edge),
             ("imagenet_file", "start", self.start not in PRETRAINED),
-            ("imagenet_file", "encoder", self.encoder not in BUILT_IN),
+            ("imagenet_file", "encoder", ":" in self.encoder),
             ("perturb.blur_sigma", "perturb.blur", not self.perturb.blur),
             ("perturb.noise_snr", "perturb.noise", not self.perturb.noise),
             ("perturb.jpeg_quality", "perturb.jpeg", not self.perturb.jpeg),
         ]
         values = recipe_file.flatten(self)
         return {key: f"{cause} = {values[cause]!r}" for key, cause, idle in causes if idle}
+
+
+def sides_of(source: str) -> tuple[int, ...]:
+    """The `sides` of a built-in recipe or of a TOML file."""
+    base, own = recipe_file.read(Recipe, paths.checked(source))
+    return (base | own).get("sides", Recipe.sides)

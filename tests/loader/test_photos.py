@@ -8,7 +8,8 @@ from mfcn_jax.augmentation.forging import forge
 from mfcn_jax.augmentation.settings import Forge
 from mfcn_jax.datasets.opening import open_photos
 from mfcn_jax.decoding.masks import read_objects
-from mfcn_jax.loader.photos import ForgingPhoto, decode_for_forging, forging_example
+from mfcn_jax.loader.entries import decode_for_forging
+from mfcn_jax.loader.photos import ForgingPhoto, forging_example
 
 
 def disc(outlined):

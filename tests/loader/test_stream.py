@@ -12,10 +12,11 @@ import pytest
 from mfcn_jax import InputError, open_dataset
 from mfcn_jax.augmentation.labels import PADDING
 from mfcn_jax.datasets.opening import open_photos
+from mfcn_jax.loader.entries import NO_MASK
 from mfcn_jax.loader.reading import batches
 from mfcn_jax.loader.records import prepare
 from mfcn_jax.loader.stream import Source, examples
-from mfcn_jax.loader.windows import NO_MASK, cut_window
+from mfcn_jax.loader.windows import cut_window
 
 
 def whole(dataset, root=None, forged=False):
@@ -51,7 +52,7 @@ def test_every_route_gives_the_same_batches(splices, tmp_path):
 
 def test_a_stored_crop_is_not_decoded(splices, monkeypatch):
     stream = examples([whole(open_dataset(splices))], 64, (), 0)
-    monkeypatch.setattr("mfcn_jax.loader.windows.read_image", None)
+    monkeypatch.setattr("mfcn_jax.loader.entries.read_image", None)
     monkeypatch.setattr("mfcn_jax.loader.records._Shard.__getitem__", None)
     assert take(stream)[-1].image.any()
 

@@ -1,10 +1,12 @@
 import numpy as np
+import pytest
 
 from mfcn_jax import Recipe, open_dataset
 from mfcn_jax.models.file import Model
 from pipelines import drlbp_study, mfcn_paper
 
 
+@pytest.mark.slow
 def test_the_mfcn_papers_tables_on_tiny(splices, tmp_path, save):
     for index, sample in enumerate(open_dataset(splices).samples[:3]):
         image, mask = sample.read()

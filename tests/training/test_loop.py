@@ -189,6 +189,7 @@ def test_a_run_that_failed_before_any_checkpoint_starts_again_changed(
     assert Recipe.load(tmp_path / "recipe.toml") == RECIPE
 
 
+@pytest.mark.slow
 def test_a_batch_of_two_overfits_fewer_images_than_a_batch_holds(splices, tmp_path):
     (tmp_path / "one.csv").write_text(
         f"image,mask\n{splices}/images/s0.png,{splices}/masks/s0.png\n"
@@ -198,6 +199,7 @@ def test_a_batch_of_two_overfits_fewer_images_than_a_batch_holds(splices, tmp_pa
     assert evaluate(tmp_path / "one.csv", model).pixel["f1_best"] > 0.85
 
 
+@pytest.mark.slow
 def test_with_photos_alone_the_validation_set_is_forged(tmp_path, save, photos):
     for index in range(4):
         save(tmp_path / f"photos/{index}.jpg", photos[index % 2][index * 50 :])

@@ -94,6 +94,7 @@ def test_bfloat16_with_no_tampered_pixel_stays_finite():
     assert np.isfinite(loss) and np.isfinite(change).all() and change.any()
 
 
+@pytest.mark.slow
 def test_accumulation_and_rematerialisation_keep_the_update():
     batch = fixed_batch(4, (64, 64))
     doubled = jax.tree.map(lambda x: np.repeat(x, 2, 0), batch)  # Each part is then the batch.
