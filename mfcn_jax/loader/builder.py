@@ -73,6 +73,8 @@ def _quiet() -> Iterator[None]:
 
 def write_records(generate: Generator, folder: Path) -> None:
     """Write `folder`, which is DATA_DIR/mfcn_samples/CONFIG/VERSION, or raise `OSError`."""
+    if str(folder).encode(errors="replace") != os.fsencode(folder):
+        raise OSError(errno.EINVAL, "ArrayRecord needs a path in UTF-8", str(folder))
     options = tfds.download.DownloadConfig(manual_dir=folder.parent, try_download_gcs=False)
     try:
         with _quiet():

@@ -83,6 +83,12 @@ def test_without_a_cache_the_files_are_read(tmp_path, splices, monkeypatch, caps
         prepare(open_dataset(splices), tmp_path, required=True)
 
 
+def test_a_cache_whose_name_is_not_utf_8_is_done_without(tmp_path, splices):
+    records = prepare(open_dataset(splices), tmp_path / os.fsdecode(b"caf\xe9"))
+    assert records.folder is None
+    assert_whole(records)
+
+
 @pytest.mark.slow
 def test_several_processes_may_prepare_at_once(start_mfcn, tmp_path, splices):
     runs = [
