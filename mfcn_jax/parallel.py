@@ -3,7 +3,7 @@
 import collections
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
@@ -11,7 +11,6 @@ from mfcn_jax.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
-S = TypeVar("S")
 
 
 def cores() -> int:
@@ -80,21 +79,3 @@ def attempt_each(
         pool.shutdown(wait=False, cancel_futures=True)
         if threading.get_ident() == consumer:
             wait([future for future in pending if not future.cancelled()])
-
-
-def alongside(
-    stream: Callable[[Iterable[S]], Iterator[R]], pairs: Iterable[tuple[T, S]]
-) -> Iterator[tuple[T, R]]:
-    """Send the second of each pair through `stream`, and give each result its first back.
-
-    `stream` may read ahead. `itertools.tee` would hold on to dozens of images.
-    """
-    waiting: collections.deque[T] = collections.deque()
-
-    def inputs() -> Iterator[S]:
-        for tag, item in pairs:
-            waiting.append(tag)
-            yield item
-
-    for result in stream(inputs()):
-        yield waiting.popleft(), result

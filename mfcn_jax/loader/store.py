@@ -52,7 +52,7 @@ def _write(
     entries = np.zeros((len(pixels), 2), int)
     arrays: list[tuple[int, ...]] = []
     with (folder / _PIXELS).open("wb") as file:
-        decoded = attempt_each(decode, chosen, pixels=pixels.__getitem__)
+        decoded = attempt_each(decode, chosen, pixels=pixels.__getitem__, sizes_known=True)
         for position, entry in track(decoded, "Decoding", len(chosen)):
             if isinstance(entry, InputError):
                 raise entry

@@ -11,9 +11,8 @@ from mfcn_jax.errors import InputError
 from mfcn_jax.training.loss import Loss
 from mfcn_jax.training.recipe import Recipe
 
-Probe = dict[
-    str, str | list[float]
-]  # A `kind` that must be equal, and `values` that must be close.
+# A `kind` that must be equal, and `values` that must be close.
+Probe = dict[str, str | list[float]]
 
 
 def _values(tree: object) -> list[float]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from mfcn_jax.augmentation.settings import Forge, Perturb
-from mfcn_jax.errors import InputError, unknown
+from mfcn_jax.errors import InputError
 from mfcn_jax.limits import Chance, Count, Whole, between
 from mfcn_jax.storage import paths
 from mfcn_jax.training import recipe_file
@@ -90,17 +90,13 @@ class Recipe:
                 and checked[0] > checked[1]
             ):
                 raise InputError(f"{key} is a range, lowest first, not {list(checked)}")
-        from mfcn_jax.models.encoders import (
-            BUILT_IN,
-        )  # It imports JAX, which `sides_of` does without.
+        from mfcn_jax.models import encoders  # It imports JAX, which `sides_of` does without.
 
-        if self.encoder not in BUILT_IN and ":" not in self.encoder:
-            raise unknown("encoder", self.encoder, BUILT_IN)
+        built_in = encoders.BUILT_IN.get(encoders.name_of(self.encoder))
         if self.batch_size % self.accumulate:
             raise InputError(
                 f"accumulate {self.accumulate} does not divide batch_size {self.batch_size}"
             )
-        built_in = BUILT_IN.get(self.encoder)
         if built_in and not built_in.repository and self.start in PRETRAINED:
             raise InputError(
                 f'the {self.encoder} encoder has no pretrained weights; set start = "random"'
